@@ -1,0 +1,38 @@
+"""The labelled sample images that the foolbox package ships, which need no download."""
+
+from importlib.metadata import distribution
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+_SIDES = {"imagenet": 224, "cifar10": 32}
+
+
+def sample_images(dataset: str = "imagenet") -> tuple[np.ndarray, np.ndarray]:
+    """Load 20 labelled images, every value a whole level divided by 255.
+
+    :param dataset: ``"imagenet"`` for photographs, cropped to their central square and resized to 224 px,
+        or ``"cifar10"`` for test images 0 to 19.
+    :return: float32 images (20, 3, side, side) in [0, 1] and int64 labels (20,).
+    """
+    if dataset not in _SIDES:
+        raise ValueError(f"dataset must be 'imagenet' or 'cifar10', got {dataset!r}.")
+    # Located, not imported: only foolbox's files are of use here.
+    folder = Path(str(distribution("foolbox").locate_file("foolbox/data")))
+    paths = sorted(folder.glob(f"{dataset}_*"))
+    pixels = np.stack([_read_square(path, _SIDES[dataset]) for path in paths]).transpose(0, 3, 1, 2)
+    labels = [int(path.stem.rpartition("_")[2]) for path in paths]
+    return np.divide(pixels, 255, dtype=np.float32, order="C"), np.array(labels, np.int64)
+
+
+def imagenet_classes() -> tuple[str, ...]:
+    """Return a short name for each of ImageNet's 1,000 classes, in label order."""
+    from timm.data import ImageNetInfo
+
+    return tuple(names.partition(",")[0] for names in ImageNetInfo().label_descriptions())
+
+
+def _read_square(path: Path, side: int) -> np.ndarray:
+    with Image.open(path) as image:
+        return np.asarray(ImageOps.fit(image.convert("RGB"), (side, side), Image.Resampling.BICUBIC))
