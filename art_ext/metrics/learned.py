@@ -1,0 +1,125 @@
+"""LPIPS v0.1 (Zhang et al. 2018), from the ``lpips`` package's networks and calibration."""
+
+import functools
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.resources import files
+from typing import Any, Unpack
+
+import torch
+from torch import Tensor
+
+from art_ext.metrics.pairs import ImageFormat, measure_pairs, require_size
+
+VGG_REPOSITORY = "timm/vgg16.tv_in1k"
+SMALLEST_SIDE = {"vgg": 16, "alex": 31}
+
+
+def lpips(x: Any, x_adv: Any, net: str = "vgg", **image_format: Unpack[ImageFormat]) -> Any:
+    """Learned perceptual distance of each pair: 0 for equal images, more the more they differ.
+
+    :param net: The backbone, downloaded on first use: ``"vgg"`` (``timm/vgg16.tv_in1k`` on Hugging Face)
+        or ``"alex"`` (torchvision's AlexNet, the paper's choice). Their values are not comparable.
+    """
+    _check_net(net)
+    return measure_pairs(lambda a, b: _distance_from(a, net)(b), x, x_adv, **image_format)
+
+
+def lpips_objective(x: Tensor, net: str = "vgg") -> Callable[[Tensor], Tensor]:
+    """A function from ``x_adv`` to LPIPS per image, for an attack's inner loop.
+
+    The clean images' features are computed once. A call checks nothing and stays on the device.
+
+    :param x: The clean images, (N, C, H, W) in [0, 1].
+    """
+    _check_net(net)
+    return _distance_from(x.detach(), net)
+
+
+def _check_net(net: str) -> None:
+    if net not in SMALLEST_SIDE:
+        raise ValueError(f'net must be "vgg" or "alex", got {net!r}.')
+
+
+def _distance_from(x: Tensor, net: str) -> Callable[[Tensor], Tensor]:
+    from lpips import normalize_tensor
+
+    require_size(x, SMALLEST_SIDE[net], f"LPIPS ({net})")
+    if x.shape[1] not in (1, 3):
+        raise ValueError(f"LPIPS needs grey or RGB images, got {x.shape[1]} channels. Use ssim instead.")
+    network = _network(net, x.device)
+
+    def features(images: Tensor) -> list[Tensor]:
+        # The scaling layer broadcasts a grey image to three channels.
+        scaled = network.scaling_layer(2 * images.float() - 1).contiguous(memory_format=torch.channels_last)
+        with _full_precision(x.device):
+            return [normalize_tensor(layer) for layer in network.net(scaled)]
+
+    clean = features(x)
+    weights = [layer.model[-1].weight.flatten() for layer in network.lins]
+
+    def distance(x_adv: Tensor) -> Tensor:
+        layers = zip(clean, features(x_adv), weights, strict=True)
+        return torch.stack([((a - b).square().mean((2, 3)) * w).sum(1) for a, b, w in layers]).sum(0)
+
+    return distance
+
+
+@contextmanager
+def _full_precision(device: torch.device) -> Iterator[None]:
+    """Switch off autocast and TF32, whose rounding is as large as a quiet attack's effect on features."""
+    cudnn = torch.backends.cudnn
+    # Since PyTorch 2.9, reading allow_tf32 raises once a program has used its successor.
+    owner, flag, exact = (
+        (cudnn.conv, "fp32_precision", "ieee") if hasattr(cudnn, "conv") else (cudnn, "allow_tf32", False)
+    )
+    before = getattr(owner, flag)
+    setattr(owner, flag, exact)
+    try:
+        with torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        setattr(owner, flag, before)
+
+
+@functools.cache
+@torch.inference_mode(False)
+def _network(net: str, device: torch.device) -> Any:
+    from lpips import LPIPS
+
+    # On the meta device the skeleton takes no memory and draws no random numbers.
+    with torch.device("meta"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="torchvision")
+        network = LPIPS(net=net, pretrained=False, pnet_rand=True, verbose=False)
+    backbone = _backbone_weights(net)
+    # lpips keeps torchvision's layer numbers: its slice2.5.weight is features.5.weight.
+    names = {name: "features." + name.partition(".")[2] for name in network.net.state_dict()}
+    network.net.load_state_dict({name: backbone[source] for name, source in names.items()}, assign=True)
+    with (files("lpips") / "weights" / "v0.1" / f"{net}.pth").open("rb") as file:
+        calibration = torch.load(file, map_location="cpu", weights_only=True)
+    network.lins.load_state_dict(
+        {name.removeprefix("lin"): weight for name, weight in calibration.items()}, assign=True
+    )
+    return network.requires_grad_(False).to(device, torch.float32, memory_format=torch.channels_last)
+
+
+def _backbone_weights(net: str) -> dict[str, Tensor]:
+    from huggingface_hub import hf_hub_download
+    from safetensors import safe_open
+    from torchvision.models import AlexNet_Weights
+
+    alexnet = AlexNet_Weights.IMAGENET1K_V1
+    try:
+        if net == "alex":
+            return dict(alexnet.get_state_dict(check_hash=True, weights_only=True, map_location="cpu"))
+        with safe_open(hf_hub_download(VGG_REPOSITORY, "model.safetensors"), "pt") as file:
+            names = [name for name in file.keys() if name.startswith("features.")]  # noqa: SIM118
+            return {name: file.get_tensor(name) for name in names}
+    except OSError as error:
+        remedy = {
+            "alex": f'Put {alexnet.url} into {torch.hub.get_dir()}/checkpoints, or use net="vgg".',
+            "vgg": f"Run `hf download {VGG_REPOSITORY} model.safetensors` where there is a network and "
+            "copy Hugging Face's cache here, or leave LPIPS out.",
+        }
+        raise OSError(f"Could not get the weights of LPIPS ({net}): {error}. {remedy[net]}") from error

@@ -1,0 +1,83 @@
+"""SSIM (Wang et al. 2004): the standard form to report, and a padded form to minimise."""
+
+from collections.abc import Callable
+from typing import Any, Unpack
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from art_ext.metrics.pairs import ImageFormat, measure_pairs, require_size
+
+WINDOW = 11
+SIGMA = 1.5
+K1, K2 = 0.01, 0.03
+
+
+def ssim(x: Any, x_adv: Any, **image_format: Unpack[ImageFormat]) -> Any:
+    """Structural similarity of each pair: 1 for equal images, less the more they differ.
+
+    The mean over channels and over every 11 x 11 Gaussian window that lies inside the image, as in
+    scikit-image's ``structural_similarity(gaussian_weights=True, use_sample_covariance=False)``.
+
+    >>> x = np.full((1, 1, 16, 16), 0.5)
+    >>> ssim(x, x / 2).round(4)
+    array([0.8001])
+    """
+    return measure_pairs(_unit_ssim, x, x_adv, **image_format)
+
+
+def ssim_objective(x: Tensor) -> Callable[[Tensor], Tensor]:
+    """A function from ``x_adv`` to 1 - padded SSIM per image, for an attack's inner loop.
+
+    The images are mirrored at their edges, so that every pixel has the same total weight and a change
+    cannot hide in the border. A call checks nothing and stays on the device.
+
+    :param x: The clean images, (N, C, H, W) in [0, 1].
+    """
+    require_size(x, WINDOW, "SSIM")
+    dtype = torch.promote_types(x.dtype, torch.float32)
+    x = x.detach().double()
+    rows, columns = (_mirrored_blur(side, x.device) for side in x.shape[2:])
+    mean = rows @ x @ columns
+    luminance = 2 * mean.square() + K1**2
+    contrast = 2 * (rows @ x.square() @ columns - mean.square()) + K2**2
+    x, rows, columns, mean, luminance, contrast = (
+        value.to(dtype) for value in (x, rows, columns, mean, luminance, contrast)
+    )
+
+    # Libraries form SSIM from the two images' moments, which nearly cancel when the change is small.
+    # In terms of the change, low precision costs a share of 1 - SSIM instead of a share of 1.
+    def distance(x_adv: Tensor) -> Tensor:
+        with torch.autocast(x.device.type, enabled=False):
+            change = x_adv - x
+            shift = rows @ (change @ columns)
+            shift_squared = shift * shift
+            variance = rows @ ((change * change) @ columns) - shift_squared
+            drift = shift * mean
+            covariance = rows @ ((change * x) @ columns) - drift
+            luminance_loss = shift_squared / torch.add(luminance + shift_squared, drift, alpha=2)
+            contrast_loss = variance / torch.add(contrast + variance, covariance, alpha=2)
+            return (luminance_loss + contrast_loss * (1 - luminance_loss)).mean((1, 2, 3))
+
+    return distance
+
+
+def _unit_ssim(x: Tensor, x_adv: Tensor) -> Tensor:
+    import pytorch_msssim
+
+    require_size(x, WINDOW, "SSIM")
+    window = torch.from_numpy(_gaussian()).expand(x.shape[1], 1, 1, WINDOW)
+    return pytorch_msssim.ssim(x, x_adv, data_range=1.0, size_average=False, win=window, K=(K1, K2))
+
+
+def _gaussian() -> np.ndarray:
+    weights = np.exp(-0.5 * ((np.arange(WINDOW) - WINDOW // 2) / SIGMA) ** 2)
+    return weights / weights.sum()
+
+
+def _mirrored_blur(side: int, device: torch.device) -> Tensor:
+    """The window as a symmetric matrix, which multiplies much faster than a depthwise convolution runs."""
+    from scipy.ndimage import correlate1d
+
+    return torch.from_numpy(correlate1d(np.eye(side), _gaussian(), mode="reflect")).to(device)
