@@ -1,0 +1,30 @@
+"""The attacks, as ART classes with NumPy in and out."""
+
+from art_ext.attacks.base import GradientMaskingWarning, ThreatAttack
+from art_ext.attacks.composed import ComposedAttack
+from art_ext.attacks.ensemble import auto_attack
+from art_ext.attacks.named import (
+    PAPER_ATTACKS,
+    AffineAttack,
+    DeltaAffineAttack,
+    DeltaAttack,
+    DeltaStAdvAffineAttack,
+    DeltaStAdvAttack,
+    StAdvAttack,
+)
+from art_ext.attacks.result import AttackResult
+
+__all__ = [
+    "PAPER_ATTACKS",
+    "AffineAttack",
+    "AttackResult",
+    "ComposedAttack",
+    "DeltaAffineAttack",
+    "DeltaAttack",
+    "DeltaStAdvAffineAttack",
+    "DeltaStAdvAttack",
+    "GradientMaskingWarning",
+    "StAdvAttack",
+    "ThreatAttack",
+    "auto_attack",
+]

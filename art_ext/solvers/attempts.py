@@ -1,0 +1,100 @@
+"""The best attempt so far for each image, and the two ways to improve on it: a look and a descent."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from art_ext.solvers.box import Box
+from art_ext.solvers.problem import Problem, Tally
+from art_ext.threats import Threat
+
+
+class Attempts:
+    """Starts from the unchanged images and keeps, for each, the parameters with the lowest margin seen."""
+
+    def __init__(self, problem: Problem, threat: Threat, max_iter: int, tally: Tally | None = None) -> None:
+        self.problem, self.max_iter = problem, max_iter
+        self.box = Box(problem, threat)
+        self.tally = tally or Tally(problem)
+        self.unit = torch.zeros_like(self.box.lower)
+        self.everyone = torch.arange(len(problem.x), device=problem.x.device)
+        scores = self._scores(self.everyone, problem, self.unit)
+        self.gaps = problem.gaps(scores)
+        self.clean_margin, self.margin = self.gaps.amin(1), self.gaps.amin(1)
+        # Margins nearer to zero than this could change sign at another batch size.
+        spread = scores.amax(1) - scores.amin(1)
+        self.tolerance = problem.rounding * spread + 2e-6 * scores.abs().amax(1)
+        self.aim = -self.tolerance
+        if problem.noisy:
+            self.aim = self.aim - 3 * (self._scores(self.everyone, problem, self.unit) - scores).abs().amax(1)
+        self.done = (scores.argmax(1) == problem.labels) == problem.targeted
+        self.done |= scores.isnan().any(1)
+
+    def _scores(self, rows: Tensor, problem: Problem, unit: Tensor) -> Tensor:
+        self.tally.forwards.index_add_(0, rows, torch.ones_like(rows))
+        with torch.no_grad():
+            return problem.scores(self.box.render(problem, unit))
+
+    def open(self) -> Tensor:
+        """Whether each image still resists and has gradient steps left."""
+        return ~self.done & (self.tally.gradients < self.max_iter)
+
+    def record(self, rows: Tensor, unit: Tensor, gaps: Tensor) -> None:
+        """Keep whichever of these attempts, one per row, are the best so far."""
+        margin = gaps.amin(1)
+        better = (margin < self.margin[rows]) & (margin.abs() > self.tolerance[rows]) & ~self.done[rows]
+        self.gaps[rows] = torch.fmin(self.gaps[rows], gaps)
+        self.margin[rows] = torch.where(better, margin, self.margin[rows])
+        self.unit[rows] = torch.where(better[:, None], unit, self.unit[rows])
+        self.done[rows] |= better & (margin < self.aim[rows])
+
+    def look(self, rows: Tensor, units: Tensor) -> Tensor:
+        """Try the same few parameter vectors (M, D) on each row, without gradients. Returns margins (rows, M)."""
+        pairs = torch.arange(len(rows) * len(units), device=rows.device)
+        found = []
+        for chunk in pairs.split(self.problem.capacity):
+            images = rows[chunk // len(units)]
+            problem = self.problem.take(images)
+            found.append(problem.gaps(self._scores(images, problem, units[chunk % len(units)])))
+        gaps = torch.cat(found).view(len(rows), len(units), -1)
+        for index, unit in enumerate(units):
+            self.record(rows, unit, gaps[:, index])
+        return gaps.amin(2)
+
+    def descend(
+        self,
+        rows: Tensor,
+        unit: Tensor,
+        sizes: Sequence[float],
+        momentum: float,
+        pace: Tensor | float = 1.0,
+        rivals: Tensor | None = None,
+    ) -> None:
+        """Take signed steps from `unit`, each row leaving at its first success or when its steps run out.
+
+        :param sizes: The steps, as fractions of the budget.
+        :param pace: A factor on the steps, for each parameter.
+        :param rivals: For each row, which of its gaps to close. By default, the narrowest at each step.
+        """
+        problem, lower, upper = self.problem.take(rows), self.box.lower[rows], self.box.upper[rows]
+        unit, velocity = unit.clamp(lower, upper), torch.zeros_like(unit)
+        left = self.max_iter - self.tally.gradients
+        for step, size in enumerate(sizes, start=1):
+            unit.requires_grad_()
+            image = self.box.render(problem, unit)
+            gaps = problem.gaps(problem.scores(image))
+            loss = gaps.amin(1) if rivals is None else gaps.gather(1, rivals[:, None])
+            slope = self.tally.differentiate(rows, loss, image, unit)
+            unit = unit.detach()
+            self.record(rows, unit, gaps.detach())
+            velocity = torch.addcdiv(momentum * velocity, slope, slope.abs().mean(1, keepdim=True) + 1e-38)
+            unit = (unit - size * pace * velocity.sign()).clamp(lower, upper)
+            going = ~self.done & ((left > step) | (step == len(sizes)))
+            keep = going[rows].nonzero()[:, 0]  # The step's one synchronisation with the device.
+            if len(keep) < len(rows):
+                if len(keep) == 0:
+                    return
+                rows, unit, velocity, lower, upper = (t[keep] for t in (rows, unit, velocity, lower, upper))
+                problem, rivals = problem.take(keep), None if rivals is None else rivals[keep]
+        self.record(rows, unit, problem.gaps(self._scores(rows, problem, unit)))
