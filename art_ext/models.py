@@ -96,7 +96,13 @@ def imagenet_classifier(name: str = "timm/resnet18.a1_in1k", pretrained: bool = 
         )
     import timm
 
-    model = timm.create_model(name.removeprefix("timm/"), pretrained=pretrained)
+    try:
+        model = timm.create_model(name.removeprefix("timm/"), pretrained=pretrained)
+    except OSError as error:
+        raise OSError(
+            f"Could not download {name}. Try again, or run `hf download {name}` on a connected machine and "
+            f"copy its ~/.cache/huggingface/hub to this one. The cause: {error}"
+        ) from error
     config = timm.data.resolve_model_data_config(model)
     return _classifier(model, config["input_size"], model.num_classes, config["mean"], config["std"])
 
@@ -121,8 +127,15 @@ def _nasnet(pretrained: bool) -> nn.Module:
 
     model = nasnet_4a1056()
     if pretrained:
+        try:
+            path = get_model_file("nasnet_4a1056")
+        except (OSError, RuntimeError) as error:
+            raise OSError(
+                f"Could not download {NASNET}. Try again, or load it once on a connected machine and copy "
+                f"its ~/.torch/models/nasnet_4a1056-*.pth to the same folder here. The cause: {error}"
+            ) from error
         # pytorchcv's own loader would unpickle the download with weights_only=False.
-        saved = torch.load(get_model_file("nasnet_4a1056"), map_location="cpu", weights_only=True)
+        saved = torch.load(path, map_location="cpu", weights_only=True)
         wanted = model.state_dict()
         model.load_state_dict({name: value for name, value in saved.items() if name in wanted})
     return model

@@ -209,7 +209,8 @@ def _compare(
         rounding = 0.0
 
     def sign(part: np.ndarray) -> np.ndarray:
-        magnitude = np.abs(part).max(axis=(1, 2, 3), keepdims=True)
+        # Centred pixels near zero still carry the rounding of the range they came from.
+        magnitude = np.abs(part).max(axis=(1, 2, 3), keepdims=True, initial=min(1, 255 * float(delta)))
         slack = 4 * min(pixels, 1) * rounding * magnitude + 2 * _FLOAT32_EPS * delta
         excess = change(part) - delta
         return (excess > slack).astype(np.int8) - (excess < -slack)
