@@ -1,1 +1,18 @@
-"""Evaluation of a classifier under several attacks."""
+"""How often a classifier is fooled under each attack, and how visibly."""
+
+from art_ext.evaluation.records import read_records, write_records
+from art_ext.evaluation.result import Evaluation, IncompleteEvaluationError
+from art_ext.evaluation.runner import evaluate
+from art_ext.evaluation.sanity import SanityWarning
+from art_ext.evaluation.summary import Summary, summarise
+
+__all__ = [
+    "Evaluation",
+    "IncompleteEvaluationError",
+    "SanityWarning",
+    "Summary",
+    "evaluate",
+    "read_records",
+    "summarise",
+    "write_records",
+]
