@@ -4,6 +4,7 @@ import os
 import pickle
 from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -91,9 +92,7 @@ def imagenet_classifier(name: str = "timm/resnet18.a1_in1k", pretrained: bool = 
     if name == NASNET:
         return _classifier(_nasnet(pretrained), (3, 224, 224), 1000, _MEAN, _STD)
     if not name.startswith("timm/"):
-        raise ValueError(
-            f"name must be 'timm/<model>', such as 'timm/resnet18.a1_in1k', or {NASNET!r}; got {name!r}."
-        )
+        raise ValueError(f"name must be 'timm/<model>', such as 'timm/resnet18.a1_in1k', or {NASNET!r}; got {name!r}.")
     import timm
 
     try:
@@ -104,7 +103,8 @@ def imagenet_classifier(name: str = "timm/resnet18.a1_in1k", pretrained: bool = 
             f"copy its ~/.cache/huggingface/hub to this one. The cause: {error}"
         ) from error
     config = timm.data.resolve_model_data_config(model)
-    return _classifier(model, config["input_size"], model.num_classes, config["mean"], config["std"])
+    nb_classes = cast(int, model.num_classes)
+    return _classifier(model, config["input_size"], nb_classes, config["mean"], config["std"])
 
 
 def describe_device(device: torch.device | str) -> str:
