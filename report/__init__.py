@@ -1,0 +1,1 @@
+"""The reproducibility report: experiments, their stored results, figures and the book."""

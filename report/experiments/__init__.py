@@ -1,0 +1,1 @@
+"""What `make reproduce` computes. Nothing here imports the book's toolchain."""

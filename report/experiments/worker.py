@@ -1,0 +1,98 @@
+"""Compute one shard, wherever it runs, and note what it was computed from and on."""
+
+import functools
+import hashlib
+import json
+import platform
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import art
+import numpy as np
+import torch
+from art.estimators.classification import PyTorchClassifier
+
+import art_ext
+from art_ext.data import load_cifar10, sample_images
+from art_ext.evaluation.shards import Arrays
+from art_ext.models import cifar10_classifier, describe_device, imagenet_classifier
+from report.experiments.attacks import attack_images, to_levels
+from report.experiments.contrast import count_pixels, photograph_masks
+from report.experiments.lemmas import check_lemmas
+from report.experiments.plan import Shard
+
+RECORD, PICTURE, PROVENANCE = "record:", "picture:", "provenance"
+
+
+def compute(shard: Shard) -> Arrays:
+    """The shard's records and pictures, each under its prefix, and its provenance as JSON."""
+    # TF32 rounds to ten bits, which is enough to change a prediction on the decision boundary.
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cuda.matmul.allow_tf32 = False
+    x, y = images_of(shard)
+    provenance: dict[str, Any] = {
+        "settings": {key: value for key, value in shard._asdict().items() if value and key != "checkpoint"}
+        | {"start": shard.start, "seed": shard.seed},
+        "images_sha256": _digest([x, y]),
+        "device": describe_device("cpu"),
+        "versions": _versions(),
+    }
+    pictures: Arrays = {}
+    started = time.perf_counter()
+    if shard.experiment == "lemmas":
+        records = check_lemmas(to_levels(x), shard.start, shard.seed)
+    elif shard.experiment == "contrast":
+        records = count_pixels(to_levels(x), shard.start)
+        pictures = photograph_masks() if shard.start == 0 else {}
+    else:
+        classifier = classifier_of(shard)
+        records, pictures, provenance["warnings"] = attack_images(shard, classifier, x, y)
+        weights = classifier.model.state_dict().values()
+        provenance["weights_sha256"] = _digest(tensor.cpu().numpy() for tensor in weights)
+        provenance["device"] = describe_device(classifier.device)
+    provenance["seconds"] = round(time.perf_counter() - started, 1)
+    return {
+        **{RECORD + str(name): column.to_numpy() for name, column in records.items()},
+        **{PICTURE + name: picture for name, picture in pictures.items()},
+        PROVENANCE: np.array(json.dumps(provenance)),
+    }
+
+
+def images_of(shard: Shard) -> tuple[np.ndarray, np.ndarray]:
+    if shard.dataset == "cifar10":
+        x, y = load_cifar10("test", shard.stop)
+    else:
+        x, y = sample_images(shard.dataset.removesuffix(" samples"))
+    return x[shard.start : shard.stop], y[shard.start : shard.stop]
+
+
+def classifier_of(shard: Shard) -> PyTorchClassifier:
+    imagenet = shard.dataset == "imagenet samples"
+    return _classifier(imagenet, shard.checkpoint or shard.network, shard.checkpoint_sha256)
+
+
+@functools.cache
+def _classifier(imagenet: bool, source: str, checkpoint_sha256: str) -> PyTorchClassifier:
+    """Built once per worker. The hash keeps a long-lived worker from serving a replaced checkpoint."""
+    return imagenet_classifier(source) if imagenet else cifar10_classifier(source)
+
+
+def _digest(arrays: Iterable[np.ndarray]) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(array.tobytes())
+    return digest.hexdigest()
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    sources = sorted(Path(art_ext.__file__).parent.rglob("*.py"))
+    return {
+        "Python": platform.python_version(),
+        "PyTorch": torch.__version__,
+        "NumPy": np.__version__,
+        "ART": art.__version__,
+        "art_ext source": hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12],
+    }
