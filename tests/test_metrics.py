@@ -159,8 +159,6 @@ def test_ssim_objective_sees_a_change_in_the_corner():
 @pytest.mark.parametrize("objective", [metrics.ssim_objective, metrics.lpips_objective])
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_objectives_ignore_autocast_tf32_and_the_default_device(objective, device):
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device")
     x, x_adv = tensors(noise=1e-3)
     expected = objective(x)(x_adv)
     x, x_adv = x.to(device), x_adv.to(device)

@@ -5,7 +5,6 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-import torch
 from art.attacks.attack import Attack
 from art.attacks.evasion import AutoAttack
 
@@ -37,20 +36,14 @@ def run_attack(attack: Any, model: Model, x: np.ndarray, y: np.ndarray) -> tuple
         result = attack.run(x, y)
         return result.x_adv, result.gradient_passes, result.forward_passes
     batch_size = getattr(attack, "batch_size", None) or default_batch_size(model.device, model.layout.image_shape)
+    # Some of ART's attacks take no other form of label.
+    one_hot = (y[:, None] == np.arange(model.estimator.nb_classes)).astype(np.float32)
     with model.borrowed(batch_size):
-        x_adv = as_array(attack.generate(x=x.astype(np.float32), y=_art_labels(model, x, y)))
+        x_adv = as_array(attack.generate(x=x.astype(np.float32), y=one_hot))
     if x_adv.shape != x.shape:
         raise ValueError(f"{type(attack).__name__}.generate returned shape {x_adv.shape} for images {x.shape}.")
     with np.errstate(over="ignore"):
         return x_adv.astype(np.float32), np.nan, np.nan
-
-
-def _art_labels(model: Model, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """One-hot rows, which all of ART's attacks accept, or one column for a model with one output."""
-    with torch.no_grad():
-        single_output = model.forward(model.layout.load(x[:2], model.device))[0].numel() == 1
-    one_hot = (y[:, None] == np.arange(model.estimator.nb_classes)).astype(np.float32)
-    return one_hot[:, 1:] if single_output else one_hot
 
 
 def _quiet_copy(attack: Any) -> Any:

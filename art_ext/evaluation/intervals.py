@@ -1,27 +1,30 @@
 """95% confidence intervals for shares and for statistics of a sample."""
 
 from collections.abc import Callable
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+Z = NormalDist().inv_cdf(0.975)
 RESAMPLES = 2000
 BATCH_VALUES = 2**21
 
 
-def wilson_interval(successes: int, count: int) -> tuple[float, float]:
-    """Wilson's 95% interval for the share ``successes / count``; NaN for no trials.
+def wilson_interval(successes: Any, count: int) -> tuple[Any, Any]:
+    """Wilson's 95% interval for the share ``successes / count``, or an array of such; NaN for no trials.
 
     >>> np.round(wilson_interval(0, 100), 3)
     array([0.   , 0.037])
     """
-    from scipy.stats import binomtest
-
     if count == 0:
         return np.nan, np.nan
-    low, high = binomtest(int(successes), int(count)).proportion_ci(method="wilson")
-    return float(low), float(high)
+
+    def lower_bound(hits: Any) -> Any:
+        return (hits + Z * Z / 2 - Z * np.sqrt(hits * (count - hits) / count + Z * Z / 4)) / (count + Z * Z)
+
+    return lower_bound(successes), 1 - lower_bound(count - successes)
 
 
 def bootstrap_interval(

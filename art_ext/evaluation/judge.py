@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -50,7 +51,6 @@ class Profile:
     nb_classes: int
     names: list[str]
     parts: list[tuple[str, str]]
-    identity: dict[str, Any]
 
     def check(self, x: Any, y: Any, targets: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         """Images, class indices and target indices that suit the classifier."""
@@ -86,8 +86,11 @@ class Judge:
             nb_classes=classifier.nb_classes,
             names=list(attacks),
             parts=nested_attacks(attacks, x),
-            identity={"classifier": describe(classifier), "attacks": describe(list(attacks.items()))},
         )
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        return {"classifier": describe(self.classifier), "attacks": describe(list(self.attacks.items()))}
 
     def run(self, shard: Shard, verbose: bool) -> Arrays:
         """The columns of the shard's records, the images to keep, and the attacks' warnings."""
@@ -204,7 +207,7 @@ def _check_setup(classifier: Any, attacks: Any, has_targets: bool) -> None:
     if not isinstance(attacks, Mapping) or not attacks:
         raise TypeError('`attacks` must name at least one attack, as in {"PGD": attack}.')
     for name, attack in attacks.items():
-        if not isinstance(name, str) or name == WORST_CASE:
+        if not isinstance(name, str) or name in ("", WORST_CASE):
             raise ValueError(f"An attack's name must be text other than {WORST_CASE!r}, got {name!r}.")
         if isinstance(attack, type) or not hasattr(attack, "generate"):
             raise TypeError(f"{name!r} is {attack!r}. Pass an attack object, with a `generate` method.")

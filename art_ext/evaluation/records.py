@@ -1,6 +1,7 @@
 """The table with a row per image and attack: what follows from it, and its CSV form."""
 
 import os
+from typing import Any
 
 import pandas as pd
 
@@ -52,7 +53,10 @@ def write_records(records: pd.DataFrame, path: str | os.PathLike[str]) -> None:
 
 def read_records(path: str | os.PathLike[str]) -> pd.DataFrame:
     """The records that ``write_records`` saved, with the very same names and numbers."""
-    records = pd.read_csv(path, converters={"attack": unescape_csv}, float_precision="round_trip")
+    # pandas' own parser has not always kept a float's last digit.
+    converters: dict[str, Any] = dict.fromkeys([*MEASURES, "seconds"], lambda text: float(text or "nan"))
+    converters["attack"] = unescape_csv
+    records = pd.read_csv(path, converters=converters, keep_default_na=False, na_values=[""])
     if "format_version" not in records or (records.pop("format_version") != FORMAT_VERSION).any():
         raise ValueError(
             f"{path} does not hold records of format version {FORMAT_VERSION}. Read it with the release "

@@ -1,5 +1,6 @@
 """`evaluate`: check the input, run the shards, and join their results."""
 
+import functools
 import itertools
 import math
 import os
@@ -69,13 +70,13 @@ def evaluate(
     targets = None if targets is None else np.atleast_1d(as_array(targets))
     streamed = isinstance(x, DataLoader | Dataset | Iterator)
     batches = _batches(x, y, streamed)
-    images, labels = next(batches, (np.empty(0), None))
+    images, labels = next(batches, (np.empty(0), np.empty(0)))
     if not images.ndim or not len(images):
         raise ValueError("`x` holds no images. Pass at least one.")
     sample = Shard(0, np.array(images[:1]), np.empty(0), None if targets is None else targets[:1])
     job = Job(classifier, attacks, options, sample, verbose and client is None)
     try:
-        profile = job.profile() if client is None else client.submit(job.profile, pure=False).result()
+        profile = _call(job.profile, client)
         if streamed:
             profile.check(images, labels, None if targets is None else targets[: len(images)])
         else:
@@ -84,12 +85,13 @@ def evaluate(
         count = _loader_length(x) if streamed else len(images)
         if targets is not None and count not in (None, len(targets)):
             raise ValueError(f"`targets` has {len(targets)} classes for {count} images. Pass one per image.")
+        identity = {} if folder is None and client is None else _call(job.identity, client)
         shards = cut_into_shards(itertools.chain([(images, labels)], batches), size, targets)
         finished = run_shards(
-            job.run,
+            functools.partial(job.run, identity.get("classifier")),
             ((f"images-{shard.start:08d}", shard) for shard in shards),
             folder=folder,
-            settings={"records_version": FORMAT_VERSION, "shard_size": size, **asdict(options), **profile.identity},
+            settings={"records_version": FORMAT_VERSION, "shard_size": size, **asdict(options), **identity},
             client=client,
             total=count and math.ceil(count / size),
             verbose=verbose,
@@ -100,10 +102,16 @@ def evaluate(
         raise incomplete from error.__cause__
     finally:
         job.release()
+    if client is not None:
+        client.run(job.release, on_error="ignore")
     evaluation = _join(finished, profile)
     for message in evaluation.warnings:
         warnings.warn(message, SanityWarning, stacklevel=2)
     return evaluation
+
+
+def _call(function: Callable[[], Any], client: Any) -> Any:
+    return function() if client is None else client.submit(function, pure=False).result()
 
 
 def _as_pair(clip_values: Any) -> np.ndarray | None:

@@ -46,11 +46,12 @@ def findings(records: pd.DataFrame, parts: list[tuple[str, str]]) -> Iterator[st
             )
     for name, own in results[results["output"] != "skipped"].groupby("attack", sort=False):
         by_noise, by_attack = own["noise_success"].sum(), own["broken"].sum()
-        if by_noise and by_noise >= by_attack:
+        # An attack that leaves no survivor cannot overstate robustness.
+        if by_noise >= max(1, by_attack) and by_attack < len(own):
             yield (
                 f"Random noise does as well as {name!r}: it breaks {by_noise} of {len(own)} images and the "
-                f"attack {by_attack}. Unless the budget is so large that anything works, the gradients are "
-                "masked or the attack is too short: raise max_iter, and try BPDA or a black-box attack."
+                f"attack {by_attack}. The gradients may be masked or the attack too short: raise max_iter, "
+                "and try BPDA or a black-box attack."
             )
         if (own["output"] == "unchanged").all():
             yield (

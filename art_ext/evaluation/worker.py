@@ -31,9 +31,20 @@ class Job:
         with _turn:
             return self._judge().profile
 
-    def run(self, shard: Shard) -> Arrays:
+    def identity(self) -> dict[str, Any]:
+        """A description that changes with the weights or an attack's parameters."""
         with _turn:
-            return self._judge().run(shard, self.verbose)
+            return self._judge().identity
+
+    def run(self, classifier_identity: Any, shard: Shard) -> Arrays:
+        with _turn:
+            judge = self._judge()
+            if classifier_identity is not None and classifier_identity != judge.identity["classifier"]:
+                raise ValueError(
+                    "The factory built different classifiers on different workers. Make it load saved "
+                    "weights, or seed its random ones."
+                )
+            return judge.run(shard, self.verbose)
 
     def release(self) -> None:
         """Let go of this process's model."""

@@ -38,8 +38,7 @@ def measure_pairs(
         clip_values = (0.0, 1.0) if estimator is None else estimator.clip_values
     if clip_values is None and scaled:
         raise ValueError(
-            "This metric needs the pixel range, and the estimator's clip_values is None. "
-            "Pass clip_values=(low, high)."
+            "This metric needs the pixel range, and the estimator's clip_values is None. Pass clip_values=(low, high)."
         )
     if channels_first is None:
         channels_first = getattr(estimator, "channels_first", True)
@@ -74,9 +73,7 @@ def measure_pairs(
     return values.double().cpu().numpy()
 
 
-def pixel_bounds(
-    clip_values: Any, shape: tuple[int, ...], channels_first: bool
-) -> tuple[np.ndarray, np.ndarray]:
+def pixel_bounds(clip_values: Any, shape: tuple[int, ...], channels_first: bool) -> tuple[np.ndarray, np.ndarray]:
     """The least and the greatest pixel value, each shaped to broadcast against images of ``shape``."""
     channels = shape[1 if channels_first else 3]
     try:

@@ -3,6 +3,7 @@
 import itertools
 from typing import cast
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import seaborn as sns
@@ -12,7 +13,7 @@ from matplotlib.figure import Figure
 from art_ext.evaluation.intervals import wilson_interval
 from art_ext.evaluation.measures import MEASURES, metric_columns
 from art_ext.evaluation.records import outcomes
-from art_ext.plots.canvas import new_figure, plain
+from art_ext.plots.text import plain
 
 LINE_STYLES = ("-", "--", "-.", ":")
 
@@ -24,7 +25,7 @@ def accuracy_curve(records: pd.DataFrame, metric: str = "ssim", *, ax: Axes | No
     attack that does not minimise ``metric``.
     """
     results, column = _measured(records, metric)
-    ax = ax or new_figure(5.5, 3.4).add_subplot()
+    ax = ax or plt.figure(figsize=(5.5, 3.4), layout="constrained").add_subplot()
     results["fooled"] = results["correct"] & ~results["robust"]
     thresholds = _thresholds(results.loc[results["fooled"], column].to_numpy(float), column)
     # PSNR falls as distortion grows.
@@ -35,8 +36,8 @@ def accuracy_curve(records: pd.DataFrame, metric: str = "ssim", *, ax: Axes | No
         needed = np.sort(sign * own.loc[own["fooled"], column].to_numpy(float))
         steps = np.unique(np.clip([*needed, *sign * thresholds], *np.sort(sign * thresholds)))
         right = own["correct"].sum() - np.searchsorted(needed, steps, side="right")
-        low, high = 100 * np.transpose([wilson_interval(count, len(own)) for count in right])
-        ax.fill_between(sign * steps, low, high, step="post", color=colour, alpha=0.12, linewidth=0)
+        low, high = 100 * np.array(wilson_interval(right, len(own)))
+        ax.fill_between(sign * steps, low, high, step="post", color=colour, alpha=0.1, linewidth=0)
         accuracy = 100 * right / len(own)
         lines += ax.step(sign * steps, accuracy, style, where="post", color=colour, label=plain(name))
     _metric_axis(ax, column, "Least allowed " if sign < 0 else "Allowed ")
@@ -49,27 +50,23 @@ def accuracy_curve(records: pd.DataFrame, metric: str = "ssim", *, ax: Axes | No
 def distortion(records: pd.DataFrame, metric: str = "ssim", *, ax: Axes | None = None) -> Figure:
     """A box plot of each attack's distortion over the ``n`` images that it broke; whiskers span 5 to 95%."""
     results, column = _measured(records, metric)
-    counts = results.groupby("attack", sort=False)["broken"].sum()
-    ax = ax or new_figure(5.5, 0.9 + 0.4 * len(counts)).add_subplot()
-    broken = results[results["broken"]]
+    attacks = results.groupby("attack", sort=False)
+    samples = {name: own.loc[own["broken"], column].to_numpy(float) for name, own in attacks}
+    ax = ax or plt.figure(figsize=(5.5, 0.9 + 0.4 * len(samples)), layout="constrained").add_subplot()
+    drawn = ax.boxplot(
+        list(samples.values()),
+        tick_labels=[f"{plain(name)} (n = {len(values)})" for name, values in samples.items()],
+        orientation="horizontal",
+        whis=(5, 95),
+        widths=0.7,
+        patch_artist=True,
+        medianprops={"color": "black"},
+        flierprops={"markersize": 2},
+    )
+    for box, colour in zip(drawn["boxes"], _colours(len(samples)), strict=True):
+        box.set_facecolor(colour)
+    ax.set(xlim=_thresholds(np.concatenate(list(samples.values())), column), ylim=(len(samples) + 0.5, 0.5))
     _metric_axis(ax, column)
-    if not broken.empty:
-        sns.boxplot(
-            broken,
-            x=column,
-            y="attack",
-            order=counts.index,
-            hue="attack",
-            hue_order=counts.index,
-            palette=_colours(len(counts)),
-            saturation=1,
-            whis=(5, 95),
-            fliersize=2,
-            legend=False,
-            ax=ax,
-        )
-    ax.set_yticks(range(len(counts)), [f"{plain(name)} (n = {count})" for name, count in counts.items()])
-    ax.set(ylabel="", ylim=(len(counts) - 0.5, -0.5))
     return cast(Figure, ax.figure)
 
 

@@ -4,27 +4,24 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties
-from matplotlib.textpath import TextPath
 
 from art_ext.inputs import as_array
 from art_ext.metrics.pairs import RANGE_TOLERANCE, pixel_bounds
-from art_ext.plots.canvas import new_figure, plain
+from art_ext.plots.text import fitted, plain, text_width
 
 if TYPE_CHECKING:
     from art_ext.evaluation import Evaluation
 
 FAILED_COLOUR = "#D55E00"
 FONT_SIZE = 7
-CAPTION_SIZE = 6
 # Lengths are in inches.
 GAP = 0.03
 CAPTION_HEIGHT = 0.12
 HEADING_HEIGHT = 0.22
-CAPTION_CHARACTERS_PER_INCH = 21
 
 
 def gallery(
@@ -64,7 +61,7 @@ def gallery(
         raise ValueError(f"labels must have {count} values, one per image, got {len(labels)}.")
 
     titles = {name: plain(textwrap.fill(str(name), 18)) for name in rows}
-    left = max(_text_width(title) for title in ["original", *titles.values()]) + 4 * GAP
+    left = max(text_width(title, FONT_SIZE) for title in ["original", *titles.values()]) + 4 * GAP
     column = (width - left - 3 * GAP * side_by_side) / (count * (1 + side_by_side))
     if column <= 2 * GAP:
         raise ValueError(f"{count} images do not fit into {width} inches. Pass fewer, or a larger width.")
@@ -79,7 +76,7 @@ def gallery(
         difference_row = cell_height + GAP
         differences_left, differences_top = left, images_end + HEADING_HEIGHT
         height = differences_top + difference_row * len(rows)
-    figure = new_figure(width, height, layout="none")
+    figure = plt.figure(figsize=(width, height), layout="none")
 
     def draw_row(images: np.ndarray, start: float, top: float, title: str) -> list[Axes]:
         cells = []
@@ -112,19 +109,26 @@ def gallery(
 
 
 def evaluation_gallery(evaluation: "Evaluation", class_names: Sequence[str] | None = None, **options: Any) -> Figure:
-    """The gallery of the images that ``evaluate`` kept, with predictions. ``options`` go to ``gallery``."""
+    """The gallery of the images that ``evaluate`` kept, less those that were wrong to begin with.
+
+    :param options: For ``gallery``.
+    """
     examples = evaluation.examples
     if examples is None:
         raise ValueError("This evaluation kept no images. Call evaluate with keep=8 or so.")
-    shown = evaluation.records[evaluation.records["image"].isin(examples.images)]
+    records = evaluation.records
+    shown = records[records["image"].isin(examples.images) & (records["clean_prediction"] == records["label"])]
+    if shown.empty:
+        raise ValueError("The classifier gets every kept image wrong. Call evaluate with a larger `keep`.")
+    columns = np.isin(examples.images, shown["image"])
     attacks = dict(list(shown.groupby("attack", sort=False)))
 
     def names(classes: Any) -> list[Any]:
         return [index if class_names is None else class_names[index] for index in classes]
 
     return gallery(
-        examples.x,
-        examples.x_adv,
+        examples.x[columns],
+        {name: images[columns] for name, images in examples.x_adv.items()},
         success={name: rows["success"].to_numpy() for name, rows in attacks.items()},
         labels=names(shown.drop_duplicates("image")["label"]),
         predictions={name: names(rows["prediction"]) for name, rows in attacks.items()},
@@ -147,17 +151,10 @@ def _displayable(images: Any, clip_values: Any, channels_first: bool) -> np.ndar
     return np.broadcast_to(unit.clip(0, 1), (*unit.shape[:3], 3))
 
 
-def _text_width(text: str) -> float:
-    font = FontProperties(size=FONT_SIZE)
-    lines = [line for line in text.splitlines() if line]
-    return max((TextPath((0, 0), line, prop=font).get_extents().x1 for line in lines), default=0) / 72
-
-
 def _caption(cells: list[Axes], texts: Sequence[Any], width: float) -> None:
-    room = max(2, int(width * CAPTION_CHARACTERS_PER_INCH))
-    for cell, text in zip(cells, map(str, texts), strict=False):
-        shortened = text if len(text) <= room else text[: room - 1].rstrip() + "…"
-        cell.set_xlabel(plain(shortened), fontsize=CAPTION_SIZE, labelpad=1)
+    size = FONT_SIZE - (1 if width > 0.5 else 2)
+    for cell, text in zip(cells, texts, strict=False):
+        cell.set_xlabel(fitted(text, size, width - GAP / 2), fontsize=size, labelpad=1)
 
 
 def _mark_failure(cell: Axes) -> None:

@@ -1,0 +1,124 @@
+import csv
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from markdown_it import MarkdownIt
+from pandas.testing import assert_frame_equal
+from scipy import stats
+
+from art_ext.evaluation import read_records, summarise, write_records
+from art_ext.evaluation.escaping import escape_latex
+from art_ext.evaluation.intervals import bootstrap_interval, wilson_interval
+
+NAMES = ["=1+1", "'quoted", "NA", "007", "a|b *c* <i>d</i> [e](f) `g` $h$ &amp; \\", "δ+StAdv", '@x,\n"y"']
+
+
+def records(first="a", second="b"):
+    """Five images: 4 is wrong to begin with, the first attack breaks 0 and 1, the second 1 and 2."""
+    prediction = np.array([1, 1, 0, 0, 0, 0, 1, 1, 0, 1])
+    return pd.DataFrame(
+        {
+            "image": [*range(5)] * 2,
+            "attack": [first] * 5 + [second] * 5,
+            "label": 0,
+            "clean_prediction": [0, 0, 0, 0, 1] * 2,
+            "prediction": prediction,
+            "success": prediction != 0,
+            "ssim": [0.9, 0.7, 0.1, 0.1, 1, 0.1, 0.8, 0.4, 0.1, 1 / 3],
+            "psnr": [30.0, 20, 1, 1, 1, 1, 26, 10, 1, np.inf],
+        }
+    )
+
+
+def test_summary_of_known_records():
+    table = summarise(records()).table
+    assert table.index.tolist() == ["a", "b", "worst case"]
+    assert table["clean_accuracy"].tolist() == [0.8] * 3
+    assert table["robust_accuracy"].tolist() == [0.4, 0.4, 0.2]
+    assert table["count"].tolist() == [2, 2, 3]
+    np.testing.assert_allclose(table["one_minus_ssim_median"], [0.2, 0.4, 0.2])
+    np.testing.assert_allclose(table["psnr_mean"], [25, 18, 22])
+    np.testing.assert_allclose(table.loc["a", ["psnr_mean_low", "psnr_mean_high"]], [20, 30])
+    assert "40.0 [11.8, 76.9]" in repr(summarise(records()))
+
+
+def test_common_images_are_those_that_every_attack_breaks():
+    table = summarise(records(), metrics="ssim", common=True).table
+    assert table["count"].tolist() == [1, 1, 1]
+    np.testing.assert_allclose(table["one_minus_ssim_mean"], [0.3, 0.2, 0.2])
+    assert "psnr_mean" not in table
+
+
+def test_worst_case_covers_only_images_that_met_every_attack():
+    table = summarise(records().iloc[:7]).table
+    assert table["images"].tolist() == [5, 2, 2]
+    assert table["robust_accuracy"].tolist() == [0.4, 0.5, 0]
+
+
+def test_no_successes_and_no_metrics():
+    resisting = records().query("image == 3")
+    assert summarise(resisting).table["psnr_median"].isna().all()
+    assert "nan" not in repr(summarise(resisting))
+    assert "Metric" not in repr(summarise(resisting, metrics=()))
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (records(second="a"), "twice"),
+        (records().drop(columns="label"), "lack the columns"),
+        (records().iloc[:0], "empty"),
+        (records(second=None), "gaps"),
+        (records(second="worst case"), "another name"),
+    ],
+)
+def test_unusable_records_are_refused(table, message):
+    with pytest.raises(ValueError, match=message):
+        summarise(table)
+
+
+@pytest.mark.parametrize(("successes", "count"), [(0, 10), (3, 7), (100, 100), (4321, 10000)])
+def test_wilson_interval_agrees_with_scipy(successes, count):
+    low, high = wilson_interval(successes, count)
+    assert (low, high) == pytest.approx(stats.binomtest(successes, count).proportion_ci(method="wilson"))
+    assert 0 <= low <= successes / count <= high <= 1
+
+
+def test_bootstrap_interval_agrees_with_theory_and_bears_infinity():
+    values = np.random.default_rng(0).normal(size=1500)
+    expected = stats.norm.interval(0.95, values.mean(), stats.sem(values))
+    assert bootstrap_interval(values, np.mean) == pytest.approx(expected, abs=0.005)
+    assert bootstrap_interval(values) == bootstrap_interval(values[::-1])
+    assert bootstrap_interval([1, 1, np.inf, np.inf]) == (1, np.inf)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_names_stay_text_in_every_export(name, tmp_path):
+    write_records(records(name), tmp_path / "records.csv")
+    assert_frame_equal(read_records(tmp_path / "records.csv"), records(name), check_exact=True)
+    summary = summarise(records(name), metrics="ssim")
+    summary.to_csv(tmp_path / "summary.csv")
+    for file in tmp_path.iterdir():
+        cell = next(csv.DictReader(io.StringIO(file.read_text("utf-8"))))["attack"]
+        assert cell == ("'" + name if name[0] in "=@'" else name)
+    tokens = MarkdownIt().enable("table").parse(summary.to_markdown())
+    cell = [token for token in tokens if token.type == "inline"][8]
+    assert [(part.type, part.content) for part in cell.children] == [("text", " ".join(name.split()))]
+    assert "<i>" not in summary._repr_html_()
+    assert escape_latex(name) in summary.to_latex()
+
+
+def test_latex_escaping():
+    assert escape_latex(r"[δ_1] 5% & \x{y}~L∞--") == (
+        r"{[}$\delta$\_1{]} 5\% \& \textbackslash{}x\{y\}\textasciitilde{}L$\infty$-{}-"
+    )
+    lines = summarise(records()).to_latex().splitlines()
+    assert [lines[1], lines[3], lines[-2]] == [r"\toprule", r"\midrule", r"\bottomrule"]
+
+
+def test_records_of_another_format_version_are_refused(tmp_path):
+    records().assign(format_version=2).to_csv(tmp_path / "records.csv")
+    with pytest.raises(ValueError, match="format version 1"):
+        read_records(tmp_path / "records.csv")
