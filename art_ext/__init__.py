@@ -9,25 +9,33 @@ from art_ext.attacks import (
     DeltaStAdvAffineAttack,
     DeltaStAdvAttack,
     GradientMaskingWarning,
+    PerceptualAttack,
     StAdvAttack,
     auto_attack,
 )
+from art_ext.evaluation import Evaluation, evaluate
 from art_ext.threats import Affine, Delta, Flow, Stage, Threat
+from art_ext.training import CollapseWarning, ComposedTrainer
 
 __all__ = [
     "Affine",
     "AffineAttack",
     "AttackResult",
+    "CollapseWarning",
     "ComposedAttack",
+    "ComposedTrainer",
     "Delta",
     "DeltaAffineAttack",
     "DeltaAttack",
     "DeltaStAdvAffineAttack",
     "DeltaStAdvAttack",
+    "Evaluation",
     "Flow",
     "GradientMaskingWarning",
+    "PerceptualAttack",
     "StAdvAttack",
     "Stage",
     "Threat",
     "auto_attack",
+    "evaluate",
 ]

@@ -12,6 +12,7 @@ from art_ext.attacks.named import (
     DeltaStAdvAttack,
     StAdvAttack,
 )
+from art_ext.attacks.perceptual import PerceptualAttack
 from art_ext.attacks.result import AttackResult
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "DeltaStAdvAffineAttack",
     "DeltaStAdvAttack",
     "GradientMaskingWarning",
+    "PerceptualAttack",
     "StAdvAttack",
     "ThreatAttack",
     "auto_attack",

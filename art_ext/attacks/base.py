@@ -163,7 +163,7 @@ class ThreatAttack(EvasionAttack):
             return
         model = Model(self.estimator, job.recipe.layout, job.x[: min(2, job.batch_size)])
         with model.borrowed(job.batch_size):
-            model.check()
+            model.prepare()
             if model.noisy and not model.averages_noise:
                 _warn_of_masking(
                     "The model's outputs are random",

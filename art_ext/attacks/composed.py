@@ -69,16 +69,8 @@ class BudgetAttack(ThreatAttack):
         return np.reshape(self.eps_step, (-1, 1, 1)) / np.maximum(stage.bounds()[1], 1e-30)
 
 
-class ComposedAttack(BudgetAttack):
-    """Find a misclassified image inside a threat's budget, optimising all its stages together.
-
-    | Paper link: https://arxiv.org/abs/1902.08265
-
-    :param threat: Such as `Delta(8 / 255) >> Flow(0.775)`.
-    :param options: See `ThreatAttack` and `BudgetAttack`.
-    """
-
-    attack_params = [*BudgetAttack.attack_params, "threat", "eps", "eps_step"]  # noqa: RUF012
+class GivenThreat(ThreatAttack):
+    """An attack that is handed its threat."""
 
     def __init__(self, estimator: PyTorchClassifier, threat: Threat, **options: Any) -> None:
         self.threat = threat
@@ -106,3 +98,15 @@ class ComposedAttack(BudgetAttack):
     def _check_params(self) -> None:
         check_threat(self.threat)
         super()._check_params()
+
+
+class ComposedAttack(GivenThreat, BudgetAttack):
+    """Find a misclassified image inside a threat's budget, optimising all its stages together.
+
+    | Paper link: https://arxiv.org/abs/1902.08265
+
+    :param threat: Such as `Delta(8 / 255) >> Flow(0.775)`.
+    :param options: See `ThreatAttack` and `BudgetAttack`.
+    """
+
+    attack_params = [*BudgetAttack.attack_params, "threat", "eps", "eps_step"]  # noqa: RUF012

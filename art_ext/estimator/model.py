@@ -42,14 +42,19 @@ def default_batch_size(device: torch.device, image_shape: tuple[int, ...]) -> in
 
 
 class Model:
-    """The classifier with its preprocessing, for images like `sample`. Use it inside `borrowed`."""
+    """The classifier with its preprocessing, for images like `sample`. Use it inside `borrowed`.
 
-    def __init__(self, estimator: PyTorchClassifier, layout: Layout, sample: np.ndarray) -> None:
+    :param fitting: Use the preprocessing meant for training instead of that for prediction.
+    """
+
+    def __init__(self, estimator: PyTorchClassifier, layout: Layout, sample: np.ndarray, fitting: bool = False) -> None:
         self.estimator, self.layout, self.device = estimator, layout, estimator.device
         self._sample = sample
-        operations = estimator.preprocessing_operations
-        self._steps = [differentiable(step) for step in operations if step.apply_predict]
-        self.averages_noise = any(isinstance(step, EoTPyTorch) and step.apply_predict for step in operations)
+        chain = estimator.preprocessing_operations
+        operations = [step for step in chain if (step.apply_fit if fitting else step.apply_predict)]
+        self._steps = [differentiable(step) for step in operations]
+        self.averages_noise = any(isinstance(step, EoTPyTorch) for step in operations)
+        self._channels_last = False
 
     @contextmanager
     def borrowed(self, batch_size: int) -> Iterator[None]:
@@ -85,16 +90,15 @@ class Model:
 
     def scores(self, x: Tensor) -> Tensor:
         """Logits (N, classes), averaged over an EoT step's samples."""
-        fast = self._takes_channels_last
-        logits = self._outputs.logits(lambda batch: self.forward(batch, fast), x)
+        logits = self._outputs.logits(lambda batch: self.forward(batch, self._channels_last), x)
         if len(logits) != len(x):
             logits = logits.view(len(x), -1, logits.shape[1]).mean(1)
         if x.requires_grad and not logits.requires_grad:
             logits = logits + 0 * x.sum((1, 2, 3))[:, None]  # A cut graph counts as a zero gradient.
         return logits.to(x.dtype)
 
-    def check(self) -> None:
-        """Refuse a model that cannot score these images."""
+    def prepare(self) -> None:
+        """Try the model on the sample, to refuse one that cannot score it and to find how best to call it."""
         try:
             scores = self._repeats[0]
         except RuntimeError as error:
@@ -109,6 +113,7 @@ class Model:
                 f"The model scores {scores.shape[1]} classes but `nb_classes` is {self.estimator.nb_classes}. "
                 "Correct the estimator's `nb_classes`."
             )
+        self._channels_last = self._takes_channels_last()
 
     @cached_property
     def noisy(self) -> bool:
@@ -137,7 +142,6 @@ class Model:
         with torch.no_grad():
             return [self._outputs.logits(self.forward, self._probe) for _ in range(3)]
 
-    @cached_property
     def _takes_channels_last(self) -> bool:
         """That memory format makes CPU convolutions much faster, but breaks models that call `.view`."""
         if self.device.type != "cpu" or len(self.layout.shape) != 3 or not self.layout.channels_first:

@@ -20,7 +20,7 @@ class Attempts:
         self.unit = torch.zeros_like(self.box.lower)
         self.everyone = torch.arange(len(problem.x), device=problem.x.device)
         scores = self._scores(self.everyone, problem, self.unit)
-        self.gaps = problem.gaps(scores)
+        self.clean_gaps, self.gaps = problem.gaps(scores), problem.gaps(scores)
         self.clean_margin, self.margin = self.gaps.amin(1), self.gaps.amin(1)
         # Margins nearer to zero than this could change sign at another batch size.
         spread = scores.amax(1) - scores.amin(1)

@@ -23,19 +23,16 @@ def fixed_steps(
     threat: Threat,
     steps: int,
     sizes: Sequence[ArrayLike] | None = None,
-    objective: Callable[[Tensor], Tensor] | None = None,
     noise: Callable[[int], Tensor] | None = None,
     share: float = 1.0,
 ) -> Solution:
-    """Take exactly `steps` signed steps and return each image's best iterate, whether or not it succeeds.
+    """Take exactly `steps` signed steps and return each image's highest cross-entropy, whether or not it succeeds.
 
     :param sizes: The step for each stage, as a fraction of its budget.
-    :param objective: Maps logits to the value to lower. By default, the one that raises cross-entropy.
     :param noise: Draws (N, size) numbers in [0, 1) for the start. By default, from the images' seeds.
     :param share: How much of the threat's budget to use.
     """
     box, tally = Box(problem, threat), Tally(problem)
-    objective = objective or problem.soft_margin
     size = share * box.vector(sizes or [default_step(steps)] * len(threat.stages))
     lower, upper = box.lower.clamp(min=-share), box.upper.clamp(max=share)
     drawn = noise(len(size)) if noise else problem.uniform(len(size), draw=0)
@@ -46,7 +43,7 @@ def fixed_steps(
         with torch.set_grad_enabled(step < steps):
             unit = unit.detach().requires_grad_(step < steps)
             image = box.render(problem, unit)
-            value = objective(problem.scores(image))
+            value = problem.soft_margin(problem.scores(image))
         best = torch.where((value < lowest)[:, None], unit.detach(), best)
         lowest = torch.fmin(lowest, value.detach())
         if step < steps:

@@ -1,0 +1,74 @@
+"""One batch, from attack to weight update, without leaving the device."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, kl_div
+
+from art_ext.estimator import Model
+from art_ext.solvers.fixed import fixed_steps
+from art_ext.solvers.problem import Problem
+from art_ext.threats import PixelRange, Threat
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+
+
+def loss_on_logits(loss: object) -> Loss:
+    """The estimator's loss as a function of logits and class indices, whatever the model's last layer."""
+    if isinstance(loss, nn.CrossEntropyLoss | nn.NLLLoss):
+        return lambda logits, labels: loss(logits.log_softmax(1), labels).mean()
+    if isinstance(loss, nn.BCELoss | nn.BCEWithLogitsLoss) and not list(loss.buffers()):
+        return cross_entropy
+    raise TypeError(
+        f"Training cannot use the estimator's loss, {loss!r}. Give it CrossEntropyLoss, NLLLoss, or an "
+        "unweighted BCELoss or BCEWithLogitsLoss."
+    )
+
+
+@dataclass(frozen=True)
+class Step:
+    """The attack sees `attacked` in eval mode; the update sees `fitted` in train mode."""
+
+    attacked: Model
+    fitted: Model
+    pixel_range: PixelRange
+    threats: tuple[Threat, ...]
+    attack_steps: int
+    clean_share: float
+    trades: float
+
+    def __call__(self, x: Tensor, labels: Tensor, number: int, budget_share: float) -> Tensor:
+        """Update the weights on a batch (N, C, H, W), and return the loss."""
+        estimator = self.fitted.estimator
+        estimator.model.eval()
+        x_adv = self._attack(x, labels, number, budget_share)
+        estimator.model.train()
+        criterion = loss_on_logits(estimator.loss)
+        if self.trades:
+            clean, attacked = self.fitted.scores(torch.cat([x, x_adv])).chunk(2)
+            divergence = kl_div(attacked.log_softmax(1), clean.log_softmax(1), reduction="batchmean", log_target=True)
+            loss = criterion(clean, labels) + self.trades * divergence
+        else:
+            loss = criterion(self.fitted.scores(x_adv), labels)
+        estimator.optimizer.zero_grad()
+        loss.backward()
+        estimator.optimizer.step()
+        return loss.detach()
+
+    def _attack(self, x: Tensor, labels: Tensor, number: int, budget_share: float) -> Tensor:
+        # Counting from the start of the run gives small batches the right shares too.
+        clean = int(self.clean_share * len(x) * (number + 1)) - int(self.clean_share * len(x) * number)
+        order = torch.randperm(len(x), device=x.device)
+        x_adv = x.clone()
+        for turn, rows in enumerate(order[clean:].tensor_split(len(self.threats)), start=number):
+            if len(rows) == 0:
+                continue
+            threat = self.threats[turn % len(self.threats)]
+            problem = Problem(self.attacked.scores, x[rows], labels[rows], rows, self.pixel_range)
+            noise = partial(torch.rand, len(rows), device=x.device)
+            solution = fixed_steps(problem, threat, self.attack_steps, noise=noise, share=budget_share)
+            x_adv[rows] = problem.render(threat, solution.params)
+        return x_adv
