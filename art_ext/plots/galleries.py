@@ -152,9 +152,9 @@ def _displayable(images: Any, clip_values: Any, channels_first: bool) -> np.ndar
 
 
 def _caption(cells: list[Axes], texts: Sequence[Any], width: float) -> None:
-    size = FONT_SIZE - (1 if width > 0.5 else 2)
+    size = float(np.clip(11 * width, 4.5, FONT_SIZE - 1))
     for cell, text in zip(cells, texts, strict=False):
-        cell.set_xlabel(fitted(text, size, width - GAP / 2), fontsize=size, labelpad=1)
+        cell.set_xlabel(fitted(text, size, width - GAP), fontsize=size, labelpad=1)
 
 
 def _mark_failure(cell: Axes) -> None:
