@@ -58,9 +58,9 @@ def main(arguments: list[str] | None = None) -> int:
             from distributed import Client
 
             client = stack.enter_context(Client(options.scheduler))
-            print(f"Device: the Dask cluster at {options.scheduler}", *set(client.run(_device).values()))
+            print(f"Device: the Dask cluster at {options.scheduler}", *set(client.run(local_device).values()))
         else:
-            print(f"Device: {_device()}")
+            print(f"Device: {local_device()}")
         print(f"Profile {options.profile}: {len(chosen)} shards, saved in {work / 'shards'}", flush=True)
         whole = reproduce(shards, chosen, options.profile, work / "shards", client)
 
@@ -77,7 +77,7 @@ def main(arguments: list[str] | None = None) -> int:
     return sum(not matches_committed(name, store.read(destination, name)) for name in whole)
 
 
-def _device() -> str:
+def local_device() -> str:
     return describe_device("cuda:0" if torch.cuda.is_available() else "cpu")
 
 

@@ -82,7 +82,7 @@ def read(folder: Path, name: str) -> Experiment:
     if path.with_suffix(".npz").is_file():
         with np.load(path.with_suffix(".npz"), allow_pickle=False) as archive:
             pictures = dict(archive)
-    records = pd.read_csv(path.with_suffix(".csv"), float_precision="round_trip")
+    records = pd.read_csv(path.with_suffix(".csv"))
     return Experiment(provenance["profile"], records, pictures, provenance["shards"])
 
 

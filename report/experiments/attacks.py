@@ -1,6 +1,7 @@
 """Attack one shard's images and measure the result."""
 
 from collections.abc import Sequence
+from typing import Literal, cast
 
 import numpy as np
 import pandas as pd
@@ -69,8 +70,8 @@ def _attack(shard: Shard, method: str, classifier: PyTorchClassifier, x: np.ndar
     if method in ("search", "paper"):
         attack.set_params(optimizer=method)
         return attack
-    threat = attack.threat_for(x)
-    return PerceptualAttack(classifier, threat, method, seed=shard.seed, max_iter=shard.max_iter)
+    metric = cast(Literal["ssim", "lpips"], method)
+    return PerceptualAttack(classifier, attack.threat_for(x), metric, seed=shard.seed, max_iter=shard.max_iter)
 
 
 def _budgets(shares: tuple[float, float], classifier: PyTorchClassifier, x: np.ndarray) -> tuple[float, ...]:

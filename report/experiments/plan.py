@@ -34,7 +34,8 @@ class Profile:
     imagenet_samples: range
 
 
-# The attacks were tuned and benchmarked on test images below 2000.
+# The attacks were tuned and benchmarked on the test images below this one.
+FIRST_UNTUNED = 2000
 PROFILES = {
     "quick": Profile(range(2000, 2050), range(2000, 2016), range(1000), range(50), range(4), range(1)),
     "default": Profile(range(2000, 3000), range(2000, 2200), range(10000), range(1000), range(20), range(10)),

@@ -1,0 +1,46 @@
+"""All stored results, checked to belong together."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from report import store
+from report.experiments.plan import PROFILES, plan
+
+EXPERIMENTS = tuple(dict.fromkeys(shard.experiment for shard in plan(PROFILES["default"])))
+
+
+class Evidence:
+    """The experiments in a folder that ``report.reproduce`` wrote."""
+
+    def __init__(self, folder: Path) -> None:
+        self.experiments = {name: store.read(folder, name) for name in EXPERIMENTS}
+        weights: dict[str, tuple[str, str]] = {}
+        for name, experiment in self.experiments.items():
+            for network, digest in experiment.weights.items():
+                first, known = weights.setdefault(network, (name, digest))
+                if digest != known:
+                    raise ValueError(
+                        f"In {folder}, {first} and {name} attacked different weights for the network {network}. "
+                        "Recompute one of them, with the same --networks as the other."
+                    )
+
+    def records(self, experiment: str, **values: object) -> pd.DataFrame:
+        """An experiment's records that have the given value in each named column."""
+        return where(self.experiments[experiment].records, **values)
+
+    @property
+    def imagenet_model(self) -> str:
+        return next(iter(self.experiments["imagenet"].weights))
+
+    @property
+    def retrained(self) -> list[str]:
+        """The networks that came from ``make train`` instead of the published checkpoints."""
+        settings = [shard["settings"] for shard in self.experiments["accuracy"].shards.values()]
+        return list(dict.fromkeys(each["network"] for each in settings if "checkpoint_sha256" in each))
+
+
+def where(table: pd.DataFrame, **values: object) -> pd.DataFrame:
+    for column, value in values.items():
+        table = table[table[column] == value]
+    return table

@@ -1,0 +1,64 @@
+"""Fill the book's pages and the index of figures/ with exhibits and measured values."""
+
+import re
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from art_ext.evaluation.escaping import escape_markdown
+from report import wording
+from report.exhibits import Exhibit, FigureExhibit, markdown_table
+
+HERE = Path(__file__).parent
+BOOK = HERE / "book"
+
+
+class Pages:
+    """Templates over the facts. A name or an exhibit that does not exist is an error."""
+
+    def __init__(self, facts: Mapping[str, Any], exhibits: Mapping[str, Exhibit]) -> None:
+        self.exhibits = exhibits
+        self.templates = jinja2.Environment(
+            loader=jinja2.FileSystemLoader([BOOK, HERE / "templates"]),
+            undefined=jinja2.StrictUndefined,
+            keep_trailing_newline=True,
+            trim_blocks=True,
+        )
+        forms = (wording.count, wording.percent, wording.points, wording.digits, wording.listing)
+        self.templates.filters |= {form.__name__: form for form in forms} | {"text": escape_markdown}
+        self.templates.globals |= {**facts, "networks": wording.NETWORKS, "estimate": wording.estimate}
+        self.templates.globals |= {"exhibits": list(exhibits.values()), "show": self._show, "downloads": _downloads}
+        self.templates.globals["bibtex"] = (HERE / "references.bib").read_text(encoding="utf-8")
+
+    def write_index(self, figures: Path) -> None:
+        self._render("figures.md", figures / "README.md")
+
+    def write_book(self, source: Path, figures: Path) -> None:
+        """Make ``source`` a Jupyter Book that needs nothing outside it."""
+        shutil.copytree(BOOK, source)
+        shutil.copytree(figures, source / "figures", ignore=shutil.ignore_patterns("README.md"))
+        for page in BOOK.glob("*.md"):
+            self._render(page.name, source / page.name)
+
+    def _render(self, template: str, path: Path) -> None:
+        path.write_text(self.templates.get_template(template).render(), encoding="utf-8", newline="\n")
+
+    def _show(self, name: str) -> str:
+        """An exhibit in MyST, under an anchor of its name, with its caption and links to its files."""
+        exhibit = self.exhibits[name]
+        number = re.match(r"fig(\d)-", name)
+        caption = (
+            f"{f'**Figure {number[1]}.** ' if number else ''}{escape_markdown(exhibit.caption)} ({_downloads(exhibit)})"
+        )
+        if isinstance(exhibit, FigureExhibit):
+            options = f":name: {name}\n:width: {'100%' if exhibit.is_wide else '420px'}"
+            return f":::{{figure}} figures/{name}.png\n{options}\n:alt: {name}\n\n{caption}\n:::"
+        table = markdown_table(exhibit.cells, exhibit.labels)
+        return f":::{{table}} {caption}\n:name: {name}\n:class: numbers\n\n{table}\n:::"
+
+
+def _downloads(exhibit: Exhibit) -> str:
+    return ", ".join(f"{{download}}`{Path(file).suffix[1:].upper()} <figures/{file}>`" for file in exhibit.files)

@@ -1,0 +1,75 @@
+"""The accuracy table: four networks under six threats."""
+
+import pandas as pd
+
+from art_ext.evaluation import summarise
+from art_ext.evaluation.records import outcomes
+from report.evidence import Evidence, where
+from report.exhibits import Section, TableExhibit
+from report.experiments.plan import COMBINATION, FIRST_UNTUNED, PARTS, THREATS
+from report.wording import METHODS, NETWORKS, count, estimate, points, span
+
+CLEAN = "none"
+RECONSTRUCTION = "It reconstructs the experiments from the authors' public code and is not a table of the paper."
+
+
+def section(evidence: Evidence) -> Section:
+    search, paper = evidence.records("accuracy"), evidence.records("paper")
+    subset = search[search["image"].isin(paper["image"])]
+    tables = {"search": accuracies(search), "subset": accuracies(subset), "paper": accuracies(paper)}
+    data = pd.concat(
+        [table.assign(method="paper" if name == "paper" else "search") for name, table in tables.items()]
+    ).reset_index()
+    data = data[(data["attack"] != CLEAN) | (data["method"] == "search")].drop_duplicates()
+    data = data.sort_values("attack", key=lambda names: names.map([CLEAN, *THREATS].index), kind="stable")
+
+    rows = [
+        {
+            "Threat": threat,
+            "Attack": "" if threat == CLEAN else METHODS[str(method)],
+            "Images": count(images),
+            **{NETWORKS[row["network"]]: estimate(row, "accuracy", points) for _, row in own.iterrows()},
+        }
+        for (threat, method, images), own in data.groupby(["attack", "method", "images"], sort=False)
+    ]
+    caption = (
+        "Accuracy in per cent of four ResNet-32 networks, with 95% Wilson intervals, on CIFAR-10 test images "
+        f"{span(search['image'])} and on images {span(paper['image'])}. Lower means a stronger attack. {RECONSTRUCTION}"
+    )
+    gap = (tables["paper"]["accuracy"] - tables["subset"]["accuracy"]).drop(CLEAN, level="attack")
+    pairs = paper.merge(subset, on=["network", "attack", "image"], suffixes=("_paper", "_search"))
+    facts = {
+        **{name: table["accuracy"] for name, table in tables.items()},
+        "images": span(search["image"]),
+        "count": search["image"].nunique(),
+        "compared": paper["image"].nunique(),
+        "untuned": search["image"].min() >= FIRST_UNTUNED,
+        "gap": gap,
+        "only_search": (pairs["success_search"] & ~pairs["success_paper"]).sum(),
+        "only_paper": (pairs["success_paper"] & ~pairs["success_search"]).sum(),
+        **beyond_the_parts(search),
+    }
+    return Section([TableExhibit("table-accuracy", caption, pd.DataFrame(rows), data, labels=2)], facts)
+
+
+def accuracies(records: pd.DataFrame) -> pd.DataFrame:
+    """Accuracy with its interval, by network and threat. The threat "none" is the clean accuracy."""
+    rows = {}
+    for network, own in records.groupby("network", sort=False):
+        table = summarise(own, metrics=[]).table
+        threats = own["attack"].unique()
+        for threat, source, kind in [(CLEAN, threats[0], "clean"), *((t, t, "robust") for t in threats)]:
+            values = {f"accuracy{end}": table.loc[source, f"{kind}_accuracy{end}"] for end in ("", "_low", "_high")}
+            rows[network, threat] = {"images": int(table.loc[source, "images"]), **values}
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["network", "attack"])
+
+
+def beyond_the_parts(records: pd.DataFrame) -> dict[str, int]:
+    """Over all networks: the images that only δ+StAdv breaks, and those that only a part of it breaks."""
+    by_network = (outcomes(where(records, network=network)) for network in records["network"].unique())
+    broken = pd.concat(by_network).pivot(index=["network", "image"], columns="attack", values="broken")
+    by_a_part = broken[list(PARTS)].any(axis=1)
+    return {
+        "only_combination": int((broken[COMBINATION] & ~by_a_part).sum()),
+        "only_a_part": int((by_a_part & ~broken[COMBINATION]).sum()),
+    }

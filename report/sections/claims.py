@@ -1,0 +1,137 @@
+"""The supplement's claims, each with a measurement and the verdict that follows from it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from art_ext.models import NASNET
+from report.experiments.lemmas import ROUNDING
+from report.wording import count, digits, percent
+
+HOLDS, CORRECTED, FAILS, NOT_TESTED = "holds", "holds with a correction", "fails", "not tested"
+# The supplement says "a large fraction" and gives no number.
+LARGE_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Claim:
+    """``statement`` and ``measurement`` are plain text, and ``chapter`` is the page with the details."""
+
+    key: str
+    chapter: str
+    statement: str
+    measurement: str
+    verdict: str
+
+
+def verdict(as_printed: bool, corrected: bool = False) -> str:
+    return HOLDS if as_printed else CORRECTED if corrected else FAILS
+
+
+def claims(facts: Mapping[str, Any], imagenet_model: str) -> list[Claim]:
+    """:param facts: The facts of the other sections, by section."""
+    return [*on_theory(facts["theory"]), *on_contrast(facts["contrast"]), *on_attacks(facts, imagenet_model)]
+
+
+def on_theory(found: Mapping[str, Any]) -> list[Claim]:
+    witnessed = 0 < found["witnessed"] == found["meets_conditions"]
+    return [
+        Claim(
+            "lemma1",
+            "theory",
+            "Lemma 1: a flowed pixel is the bilinear mix of its quadrant.",
+            f"On {count(found['images'])} images, the formula and our flow differ by at most "
+            f"{found['lemma1_error']:.0e} levels.",
+            verdict(found["lemma1_error"] < ROUNDING),
+        ),
+        Claim(
+            "lemma2",
+            "theory",
+            "Lemma 2: at a low-contrast pixel, an addition goes further than any flow.",
+            f"{count(found['lemma2_violations'])} exceptions among {count(found['low'])} such pixels.",
+            verdict(found["lemma2_violations"] == 0),
+        ),
+        Claim(
+            "lemma3",
+            "theory",
+            "Lemma 3: at a high-contrast pixel, a flow goes further than any addition.",
+            f"{count(found['lemma3_violations'])} exceptions among {count(found['high'])} such pixels, once the "
+            "flow's limit is read as ε instead of the printed δ.",
+            verdict(False, corrected=found["lemma3_violations"] == 0),
+        ),
+        Claim(
+            "theorem1",
+            "theory",
+            "Theorem 1: given both kinds of pixel, the combination reaches an image that neither part does.",
+            f"Such an image was built for {count(found['witnessed'])} of the {count(found['meets_conditions'])} images "
+            f"that qualify. The printed ≥ must be >: at {count(found['ties_within_delta'])} of {count(found['ties'])} "
+            "pixels with equality, no flow goes beyond δ.",
+            verdict(witnessed and found["ties_within_delta"] == 0, corrected=witnessed),
+        ),
+    ]
+
+
+def on_contrast(found: Mapping[str, Any]) -> list[Claim]:
+    readings = found["readings"]
+    least, lacking = readings["least_covered"].min(), readings["lacking_as_printed"]
+    return [
+        Claim(
+            "coverage",
+            "contrast",
+            "A large share of each image's pixels meets one of the two conditions.",
+            f"At least {percent(least)} in each of {count(readings['images'].max())} images, under every reading. "
+            f"We take {LARGE_SHARE:.0%} as large.",
+            verdict(least >= LARGE_SHARE),
+        ),
+        Claim(
+            "both_kinds",
+            "contrast",
+            "Every image has both kinds of pixel (said of a random sample).",
+            f"{count(lacking.min())} of {count(readings['images'].max())} test images lack a kind under the most "
+            f"favourable reading, and {count(lacking.max())} under the least. So do {count(found['sample_lacking'])} "
+            f"of our sample of {found['sample_size']}.",
+            verdict(lacking.max() == 0, corrected=lacking.min() == 0),
+        ),
+    ]
+
+
+def on_attacks(facts: Mapping[str, Any], imagenet_model: str) -> list[Claim]:
+    accuracy, galleries = facts["accuracy"], facts["galleries"]
+    cifar10 = galleries["cifar10_broken"].to_numpy()
+    imagenet = galleries["imagenet_broken"][galleries["imagenet_threats"]]
+    quiet = facts["distortion"]["imagenet"].loc["δ", "one_minus_ssim_median"]
+    stand_in = "" if imagenet_model == NASNET else " It stands in for the paper's NASNet-A Mobile."
+    return [
+        Claim(
+            "larger_set",
+            "accuracy",
+            "The combination finds adversarial images beyond the reach of each part.",
+            f"Over the four networks, δ+StAdv breaks {count(accuracy['only_combination'])} images that resist both "
+            f"parts, and misses {count(accuracy['only_a_part'])} that a part breaks.",
+            verdict(accuracy["only_combination"] > accuracy["only_a_part"]),
+        ),
+        Claim(
+            "cifar10",
+            "galleries",
+            "Figures 4 to 6: each threat has successes against the undefended, δ-trained and δ+StAdv-trained networks.",
+            f"The paper's optimiser breaks from {cifar10.min()} to {cifar10.max()} of {galleries['cifar10_samples']} "
+            "sample images, by network and threat.",
+            verdict(cifar10.min() > 0),
+        ),
+        Claim(
+            "imagenet",
+            "galleries",
+            "Figures 7 and 8: each threat has successes against an undefended ImageNet network.",
+            f"It breaks from {imagenet.min()} to {imagenet.max()} of the {galleries['imagenet_correct']} photographs "
+            f"that {imagenet_model} gets right.{stand_in}",
+            verdict(imagenet.min() > 0),
+        ),
+        Claim(
+            "imperceptible",
+            "distortion",
+            "Changes that nobody can perceive suffice to fool an undefended ImageNet network.",
+            f"No person was asked. Under δ, the median 1 - SSIM is {digits(quiet['paper'], 2)} for the paper's "
+            f"optimiser and {digits(quiet['search'], 2)} for our search.",
+            NOT_TESTED,
+        ),
+    ]

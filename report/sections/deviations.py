@@ -1,0 +1,45 @@
+"""The paper's protocol, and our version of its optimiser beside the authors' library."""
+
+import pandas as pd
+
+from art_ext.attacks.named import PAPER_DEGREES, PAPER_EPS_LEVELS, PAPER_SIDES_PER_SHIFT
+from art_ext.solvers.paper import MAX_STEPS, MIN_STEPS, RATE, RATE_WITH_FLOW
+from report.evidence import Evidence
+from report.exhibits import Section, TableExhibit
+from report.store import COMMITTED
+from report.wording import NETWORKS, count, digits, span
+
+LIBRARY_CHECK = COMMITTED / "paper_library.csv"
+
+
+def section(evidence: Evidence) -> Section:
+    records = pd.read_csv(LIBRARY_CHECK)
+    correct = records[records["clean_correct"]]
+    keys = ["network", "threat", "implementation"]
+    outcome = correct.groupby(keys, sort=False)["success"].agg(correct="size", broken="sum")
+    medians = correct[correct["success"]].groupby(keys)[["dissimilarity", "l2"]].median()
+    data = outcome.join(medians).reset_index()
+    cells = pd.DataFrame(
+        {
+            "Network": data["network"].map(NETWORKS),
+            "Threat": data["threat"],
+            "Implementation": data["implementation"],
+            "Correct": data["correct"].map(count),
+            "Broken": data["broken"].map(count),
+            "Median 1 - SSIM": data["dissimilarity"].map(digits),
+            "Median L2": data["l2"].map(digits),
+        }
+    )
+    caption = (
+        "Our version of the paper's optimiser beside the authors' library, with the same settings and the published "
+        f"networks, on CIFAR-10 test images {span(records['image'])}. Medians are over the broken images."
+    )
+    facts = {
+        "library": data.set_index(keys),
+        "levels": PAPER_EPS_LEVELS,
+        "degrees": PAPER_DEGREES,
+        "pixels": {side: (side - 1) / PAPER_SIDES_PER_SHIFT for side in (32, 224)},
+        "steps": (MIN_STEPS, MAX_STEPS),
+        "rates": (RATE, RATE_WITH_FLOW),
+    }
+    return Section([TableExhibit("table-paper-library", caption, cells, data, labels=3)], facts)

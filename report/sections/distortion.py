@@ -1,0 +1,96 @@
+"""The distortion tables: how visible the successful attacks are."""
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from art_ext import plots
+from art_ext.evaluation import summarise
+from report.evidence import Evidence, where
+from report.exhibits import Exhibit, FigureExhibit, Section, TableExhibit
+from report.experiments.plan import EQUAL_STEPS, FOCUS_NETWORK, THREATS
+from report.sections.accuracy import RECONSTRUCTION
+from report.style import PAGE_WIDTH
+from report.wording import METHODS, NETWORKS, count, digits, estimate, span
+
+TABLE_NAMES = {
+    "normal": "table-distortion-undefended",
+    "delta": "table-distortion-delta-trained",
+    "stadv": "table-distortion-stadv-trained",
+    "stadv_delta": "table-distortion-delta-stadv-trained",
+}
+MEDIANS = (
+    "Medians over the correctly classified images that each attack broke, with 95% bootstrap intervals. L2 is for "
+    "pixels between 0 and 1, and L∞ is in levels of 255."
+)
+
+
+def section(evidence: Evidence) -> Section:
+    paper, search = evidence.records("paper"), evidence.records("accuracy")
+    records = pd.concat(
+        [
+            paper,
+            search[search["image"].isin(paper["image"])],
+            evidence.records("least_visible"),
+            evidence.records("tradeoff", method="lpips"),
+        ]
+    )
+    cifar10, imagenet = _summaries(records), _summaries(evidence.records("imagenet"))
+    exhibits: list[Exhibit] = [_figure(where(records, network=FOCUS_NETWORK))]
+    for network, name in TABLE_NAMES.items():
+        subject = f"the {NETWORKS[network]} ResNet-32, on CIFAR-10 test images {span(paper['image'])}"
+        exhibits.append(_table(name, subject, where(cifar10, network=network)))
+    subject = f"{evidence.imagenet_model}, on {imagenet['images'].max()} ImageNet photographs"
+    exhibits.append(_table("table-distortion-imagenet", subject, imagenet))
+    facts = {
+        "cifar10": cifar10.set_index(["network", "attack", "method"]).sort_index(),
+        "imagenet": imagenet.set_index(["attack", "method"]).sort_index(),
+        "count": paper["image"].nunique(),
+        "lpips_steps": EQUAL_STEPS,
+    }
+    return Section(exhibits, facts)
+
+
+def _summaries(records: pd.DataFrame) -> pd.DataFrame:
+    tables = [
+        summarise(own).table.loc[own["attack"].unique()].reset_index().assign(network=network, method=method)
+        for (network, method), own in records.groupby(["network", "method"], sort=False)
+    ]
+    table = pd.concat(tables).sort_values("attack", key=lambda names: names.map(THREATS.index), kind="stable")
+    measures = [column for column in table if "_median" in column or "_mean" in column]
+    return table[["network", "attack", "method", "images", "count", *measures]]
+
+
+def _table(name: str, subject: str, data: pd.DataFrame) -> TableExhibit:
+    def thousandths(value: float) -> str:
+        return digits(1000 * value)
+
+    rows = [
+        {
+            "Threat": row["attack"],
+            "Attack": METHODS[row["method"]],
+            "Broken": count(row["count"]),
+            "LPIPS (VGG) × 1000": estimate(row, "lpips_vgg_median", thousandths),
+            "(1 - SSIM) × 1000": estimate(row, "one_minus_ssim_median", thousandths),
+            "L2": digits(row["l2_median"]),
+            "L∞": digits(255 * row["linf_median"]),
+        }
+        for _, row in data.iterrows()
+    ]
+    caption = f"Distortion of successful attacks on {subject}. {MEDIANS} {RECONSTRUCTION}"
+    return TableExhibit(name, caption, pd.DataFrame(rows), data, labels=2)
+
+
+def _figure(records: pd.DataFrame) -> FigureExhibit:
+    methods = ("paper", "search", "ssim")
+    figure = Figure(figsize=(PAGE_WIDTH, 3.9), layout="constrained")
+    for axes, method in zip(figure.subplots(len(methods), sharex=True), methods, strict=True):
+        plots.distortion(where(records, method=method), "ssim", ax=axes)
+        axes.set_title(METHODS[method], loc="left")
+        axes.label_outer()
+    caption = (
+        f"1 - SSIM of the n successful attacks on the {NETWORKS[FOCUS_NETWORK]} ResNet-32, among CIFAR-10 test images "
+        f"{span(records['image'])}. Boxes span the quartiles, and whiskers the 5th to the 95th percentile."
+    )
+    shown = records[records["method"].isin(methods) & records["success"]].dropna(subset="ssim")
+    data = shown[["method", "attack", "image"]].assign(one_minus_ssim=1 - shown["ssim"])
+    return FigureExhibit("distortion-by-threat", caption, figure, data)

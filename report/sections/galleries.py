@@ -1,0 +1,116 @@
+"""Figures 4 to 8: attacked sample images and their differences."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from art_ext import plots
+from art_ext.data import CIFAR10_CLASSES, imagenet_classes
+from art_ext.evaluation.records import outcomes
+from report.evidence import Evidence, where
+from report.exhibits import Exhibit, FigureExhibit, Section
+from report.experiments.attacks import IMAGENET_GALLERY_THREATS, picture_key
+from report.experiments.plan import GALLERY_NETWORKS, THREATS
+from report.store import Experiment
+from report.style import PAGE_WIDTH
+from report.wording import NETWORKS
+
+CIFAR10_NAMES = ("fig4-cifar10-undefended", "fig5-cifar10-delta-trained", "fig6-cifar10-delta-stadv-trained")
+IMAGENET_NAMES = ("fig7-imagenet", "fig8-imagenet-continued")
+CIFAR10_COLUMNS, IMAGENET_COLUMNS = 12, 4
+CIFAR10_MAGNIFICATION, IMAGENET_MAGNIFICATION = 5, 10
+LEGEND = (
+    "Labels are the network's predictions. The paper's optimiser made each image, except that an asterisk marks one "
+    "from our search where that optimiser failed. A frame and a cross mark an image that resisted both."
+)
+
+
+def section(evidence: Evidence) -> Section:
+    exhibits: list[Exhibit] = []
+    cifar10, imagenet = evidence.experiments["gallery"], evidence.experiments["imagenet"]
+    for name, network in zip(CIFAR10_NAMES, GALLERY_NETWORKS, strict=True):
+        cells = shown_cells(where(cifar10.records, network=network), THREATS)
+        caption = (
+            f"CIFAR-10 test images against the {NETWORKS[network]} ResNet-32. Top: the originals and a row per threat, "
+            "where affine is rotation and translation. Bottom: the differences, magnified "
+            f"{CIFAR10_MAGNIFICATION} times."
+        )
+        images = ranking(cells)[:CIFAR10_COLUMNS]
+        exhibits.append(_gallery(name, caption, cifar10, cells, images, CIFAR10_CLASSES, magnify=CIFAR10_MAGNIFICATION))
+
+    cells = shown_cells(imagenet.records, IMAGENET_GALLERY_THREATS)
+    ranked = ranking(cells)[: IMAGENET_COLUMNS * len(IMAGENET_NAMES)]
+    for name, images in zip(IMAGENET_NAMES, np.array_split(ranked, len(IMAGENET_NAMES)), strict=True):
+        caption = (
+            f"ImageNet photographs against the undefended {evidence.imagenet_model}. Left: the originals and a row per "
+            f"threat. Right: the differences, magnified {IMAGENET_MAGNIFICATION} times."
+        )
+        options = {"magnify": IMAGENET_MAGNIFICATION, "side_by_side": True}
+        exhibits.append(_gallery(name, caption, imagenet, cells, images, imagenet_classes(), **options))
+
+    facts = {
+        "cifar10_samples": cifar10.records["image"].nunique(),
+        "cifar10_columns": CIFAR10_COLUMNS,
+        "imagenet_samples": imagenet.records["image"].nunique(),
+        "imagenet_shown": len(ranked),
+        "cifar10_broken": _broken(where(cifar10.records, method="paper")),
+        "imagenet_broken": _broken(where(imagenet.records, method="paper")).loc[evidence.imagenet_model],
+        "imagenet_correct": outcomes(where(imagenet.records, method="paper", attack=THREATS[0]))["correct"].sum(),
+        "imagenet_threats": list(IMAGENET_GALLERY_THREATS),
+    }
+    return Section(exhibits, facts)
+
+
+def shown_cells(records: pd.DataFrame, threats: Sequence[str]) -> pd.DataFrame:
+    """The record behind each picture: the paper's optimiser's, unless only our search succeeded."""
+    records = records[records["attack"].isin(threats)]
+    paper, search = (where(records, method=method).set_index(["attack", "image"]) for method in ("paper", "search"))
+    stand_in = search["success"] & ~paper["success"]
+    return pd.concat([paper[~stand_in], search[stand_in]]).loc[paper.index].reset_index()
+
+
+def ranking(cells: pd.DataFrame) -> np.ndarray:
+    """Images that start out right come first, then by successes of the paper's optimiser, of either, and by index."""
+    scores = pd.DataFrame(
+        {
+            "correct": cells["clean_prediction"] == cells["label"],
+            "paper": cells["success"] & (cells["method"] == "paper"),
+            "either": cells["success"],
+        }
+    )
+    totals = scores.groupby(cells["image"]).sum()
+    return totals.sort_values([*totals, "image"], ascending=[False, False, False, True]).index.to_numpy()
+
+
+def _broken(records: pd.DataFrame) -> pd.DataFrame:
+    """How many correct images each threat (columns) broke on each network (rows)."""
+    broken = records["success"] & (records["clean_prediction"] == records["label"])
+    return broken.groupby([records["network"], records["attack"]]).sum().unstack()
+
+
+def _gallery(
+    name: str,
+    caption: str,
+    experiment: Experiment,
+    cells: pd.DataFrame,
+    images: np.ndarray,
+    classes: Sequence[str],
+    **options: Any,
+) -> FigureExhibit:
+    network = cells["network"].iloc[0]
+    rows = {str(threat): row.set_index("image").loc[images] for threat, row in cells.groupby("attack", sort=False)}
+    originals = experiment.pictures[picture_key(network, "original")][images]
+    figure = plots.gallery(
+        originals,
+        {threat: originals + experiment.pictures[picture_key(network, threat)][images] for threat in rows},
+        success={threat: row["success"].to_numpy() for threat, row in rows.items()},
+        labels=[classes[label] for label in rows[THREATS[0]]["clean_prediction"]],
+        predictions={threat: [classes[label] for label in row["prediction"]] for threat, row in rows.items()},
+        marks={threat: (row["method"] == "search").to_numpy() for threat, row in rows.items()},
+        clip_values=(0, 255),
+        width=PAGE_WIDTH,
+        **options,
+    )
+    return FigureExhibit(name, f"{caption} {LEGEND}", figure, pd.concat(rows.values()).reset_index())
