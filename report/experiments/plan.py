@@ -19,7 +19,7 @@ GALLERY_NETWORKS = ("normal", "delta", "stadv_delta")
 TRAINABLE_NETWORKS = ("delta", "stadv_delta")
 FOCUS_NETWORK = "stadv_delta"
 BUDGET_SHARES = (0, 0.125, 0.25, 0.5, 1)
-EQUAL_STEPS = 200
+EQUAL_STEPS = 100
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Profile:
 
     accuracy: range
     compared: range
+    budgets: range
     contrast: range
     lemmas: range
     cifar10_samples: range
@@ -36,10 +37,18 @@ class Profile:
 
 # The attacks were tuned and benchmarked on the test images below this one.
 FIRST_UNTUNED = 2000
+_ALL = range(10000)
+
+
+def _untuned(count: int) -> range:
+    return range(FIRST_UNTUNED, FIRST_UNTUNED + count)
+
+
 PROFILES = {
-    "quick": Profile(range(2000, 2050), range(2000, 2016), range(1000), range(50), range(4), range(1)),
-    "default": Profile(range(2000, 3000), range(2000, 2200), range(10000), range(1000), range(20), range(10)),
-    "full": Profile(range(10000), range(10000), range(10000), range(10000), range(20), range(20)),
+    "quick": Profile(_untuned(50), _untuned(16), _untuned(16), range(1000), range(50), range(4), range(1)),
+    # ResNet-50 gets eight of the first nine photographs right.
+    "default": Profile(_untuned(1000), _untuned(100), _untuned(200), _ALL, range(1000), range(20), range(9)),
+    "full": Profile(_ALL, _ALL, _ALL, _ALL, _ALL, range(20), range(20)),
 }
 
 
@@ -118,7 +127,7 @@ def _runs(profile: Profile, imagenet_model: str) -> Iterator[tuple[Shard, int]]:
     for (network, metric), threat in product(objectives, (*PARTS, COMBINATION)):
         yield run("tradeoff", profile.compared, network, threat, metric)._replace(max_iter=EQUAL_STEPS), 200
     for shares in product(BUDGET_SHARES, BUDGET_SHARES):
-        cell = run("budgets", profile.compared, FOCUS_NETWORK, COMBINATION, "search")
+        cell = run("budgets", profile.budgets, FOCUS_NETWORK, COMBINATION, "search")
         yield cell._replace(budget_shares=shares), 1000
     for network, threat in product(GALLERY_NETWORKS, THREATS):
         row = run("gallery", profile.cifar10_samples, network, threat, "paper", "search")

@@ -93,4 +93,5 @@ def _figure(records: pd.DataFrame) -> FigureExhibit:
     )
     shown = records[records["method"].isin(methods) & records["success"]].dropna(subset="ssim")
     data = shown[["method", "attack", "image"]].assign(one_minus_ssim=1 - shown["ssim"])
+    axes.set_xlim(data["one_minus_ssim"].min() / 1.5, 1)
     return FigureExhibit("distortion-by-threat", caption, figure, data)
