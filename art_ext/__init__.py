@@ -13,7 +13,7 @@ from art_ext.attacks import (
     StAdvAttack,
     auto_attack,
 )
-from art_ext.evaluation import Evaluation, evaluate
+from art_ext.evaluation import Evaluation, SanityWarning, evaluate
 from art_ext.threats import Affine, Delta, Flow, Stage, Threat
 from art_ext.training import CollapseWarning, ComposedTrainer
 
@@ -33,6 +33,7 @@ __all__ = [
     "Flow",
     "GradientMaskingWarning",
     "PerceptualAttack",
+    "SanityWarning",
     "StAdvAttack",
     "Stage",
     "Threat",

@@ -25,9 +25,7 @@ def _numeric(name: str, value: Any) -> np.ndarray:
     except ValueError as error:
         raise ValueError(f"The entries of `{name}` differ in shape. Bring them all to one size.") from error
     if array.dtype.kind not in "biuf":
-        raise TypeError(
-            f"`{name}` holds {array.dtype} values. Pass an array, tensor or list of real numbers."
-        )
+        raise TypeError(f"`{name}` holds {array.dtype} values. Pass an array, tensor or list of real numbers.")
     return array
 
 
@@ -123,9 +121,7 @@ def as_mask(mask: Any, shape: tuple[int, ...]) -> np.ndarray:
     """The mask broadcast, without a copy, to the images' `shape`. Zero means that a pixel stays as it is."""
     values = _numeric("mask", mask)
     if values.size and not values.min() >= 0:
-        raise ValueError(
-            "`mask` holds negative or NaN values. Pass booleans, or zero where pixels must stay."
-        )
+        raise ValueError("`mask` holds negative or NaN values. Pass booleans, or zero where pixels must stay.")
     if values.ndim == len(shape) and len(values) not in (1, shape[0]):
         raise ValueError(
             f"`mask` has {len(values)} rows for {shape[0]} images. Pass one per image, or one for all. ART's "

@@ -55,9 +55,7 @@ class Layout:
                 f"shape {self.shape}. Give two numbers, or two arrays with one entry per channel."
             ) from None
 
-    def pixel_range(
-        self, clip_values: np.ndarray | None, levels: int | None, device: torch.device
-    ) -> PixelRange:
+    def pixel_range(self, clip_values: np.ndarray | None, levels: int | None, device: torch.device) -> PixelRange:
         if clip_values is None:
             return PixelRange()
         low, high = self.load(self.clip_bounds(clip_values), device).split(1)

@@ -190,9 +190,7 @@ def _sample(x: np.ndarray, offset: float, axis: int) -> np.ndarray:
     return near + abs(fraction) * (far - near)
 
 
-def _compare(
-    x: Images, delta: float, pixels: float, change: Callable[[np.ndarray], np.ndarray]
-) -> np.ndarray:
+def _compare(x: Images, delta: float, pixels: float, change: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     """Return the sign of ``change(x) - delta``, which is 0 where rounding could explain the difference."""
     _check_budget("delta", delta)
     _check_budget("pixels", pixels)

@@ -16,3 +16,9 @@ def data_folder():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+
+
+def pytest_report_header():
+    from art_ext.models import describe_device
+
+    return f"device: {describe_device('cuda:0' if torch.cuda.is_available() else 'cpu')}"

@@ -178,9 +178,7 @@ def test_the_cifar10_samples_are_the_first_test_images(data_folder):
         np.testing.assert_array_equal(sample, original, strict=True)
 
 
-@pytest.mark.parametrize(
-    ("dataset", "side", "first"), [("imagenet", 224, "bull mastiff"), ("cifar10", 32, "cat")]
-)
+@pytest.mark.parametrize(("dataset", "side", "first"), [("imagenet", 224, "bull mastiff"), ("cifar10", 32, "cat")])
 def test_samples_are_labelled_8_bit_images(monkeypatch, dataset, side, first):
     monkeypatch.delenv("ART_EXT_DATA", raising=False)
     x, y = sample_images(dataset)

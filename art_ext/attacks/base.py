@@ -150,9 +150,7 @@ class ThreatAttack(EvasionAttack):
         self._check_params()
         images = inputs.check_images(x, self.estimator)
         if y is None and self.targeted:
-            raise ValueError(
-                "A targeted attack needs targets. Pass `y` with the class to reach for each image."
-            )
+            raise ValueError("A targeted attack needs targets. Pass `y` with the class to reach for each image.")
         labels = None if y is None else inputs.as_labels(y, len(images), self.estimator.nb_classes)
         recipe = make_recipe(self.estimator, self.threat_for(images), images, self.levels, mask)
         batch_size = self.batch_size or default_batch_size(self.estimator.device, recipe.layout.image_shape)
@@ -171,9 +169,7 @@ class ThreatAttack(EvasionAttack):
                 )
         masked = 0
         name = type(self).__name__
-        with tqdm(
-            total=len(job.x), desc=name, unit="image", delay=2, miniters=0, disable=not self.verbose
-        ) as bar:
+        with tqdm(total=len(job.x), desc=name, unit="image", delay=2, miniters=0, disable=not self.verbose) as bar:
             for start in range(0, len(job.x), job.batch_size):
                 rows = slice(start, start + job.batch_size)
                 with model.borrowed(job.batch_size):
@@ -215,9 +211,7 @@ class ThreatAttack(EvasionAttack):
         solution = self._solve(problem, Chain(active)) if active else Solution([], Tally(problem))
         found = iter(solution.params)
         params = [
-            problem.x.new_zeros(len(x), *stage.shape(recipe.layout.image_shape))
-            if stage.is_off
-            else next(found)
+            problem.x.new_zeros(len(x), *stage.shape(recipe.layout.image_shape)) if stage.is_off else next(found)
             for stage in recipe.threat.stages
         ]
         images = recipe.layout.unload(problem.render(recipe.threat, params))

@@ -20,7 +20,7 @@ class BudgetAttack(ThreatAttack):
 
     :param early_stop: If False, take exactly `max_iter` steps from a random start and return the highest
         loss, as training and transfer need.
-    :param eps_step: The step of a δ where `early_stop` is False. By default, 2.5 `eps` / `max_iter`.
+    :param eps_step: The step of a δ where `early_stop` is False. By default, steps shrink as the run goes on.
     :param optimizer: "search", or "paper" for the Adam schedule of Jordan et al. (2019).
     """
 
@@ -65,7 +65,7 @@ class BudgetAttack(ThreatAttack):
 
     def _step(self, stage: Stage) -> np.ndarray | float:
         if self.eps_step is None or not isinstance(stage, Delta):
-            return fixed.default_step(self.max_iter)
+            return 0.0
         return np.reshape(self.eps_step, (-1, 1, 1)) / np.maximum(stage.bounds()[1], 1e-30)
 
 
@@ -87,9 +87,7 @@ class GivenThreat(ThreatAttack):
     @eps.setter
     def eps(self, value: float) -> None:
         if sum(isinstance(stage, Delta) for stage in self.threat.stages) != 1:
-            raise ValueError(
-                f"`eps` needs exactly one Delta in the threat, {self.threat!r}. Set `threat` instead."
-            )
+            raise ValueError(f"`eps` needs exactly one Delta in the threat, {self.threat!r}. Set `threat` instead.")
         self.threat = Chain(tuple(Delta(value) if isinstance(s, Delta) else s for s in self.threat.stages))
 
     def _stage_count(self) -> int:

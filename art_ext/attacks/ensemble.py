@@ -25,8 +25,6 @@ def auto_attack(
     if "eps" in options:
         raise TypeError("An `eps` on the ensemble would drop warped results. Set the budget on each attack.")
     if attacks is not None and len(attacks) == 0:
-        raise ValueError(
-            "`attacks` is empty, so AutoAttack would run its own with no bound. Pass at least one."
-        )
+        raise ValueError("`attacks` is empty, so AutoAttack would run its own with no bound. Pass at least one.")
     members = [DeltaStAdvAffineAttack(estimator)] if attacks is None else list(attacks)
     return AutoAttack(estimator, eps=np.inf, attacks=members, **options)

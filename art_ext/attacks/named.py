@@ -38,11 +38,7 @@ class PaperThreatAttack(BudgetAttack):
 
     def __init__(self, estimator: PyTorchClassifier, *budgets: Budget, **options: Any) -> None:
         given = dict(zip(self.budgets, budgets, strict=False))
-        if (
-            len(given) < len(budgets)
-            or given.keys() & options.keys()
-            or options.keys() - {*self.attack_params}
-        ):
+        if len(given) < len(budgets) or given.keys() & options.keys() or options.keys() - {*self.attack_params}:
             raise TypeError(
                 f"{type(self).__name__} takes the budgets {', '.join(self.budgets)}, once each, and the options "
                 f"{', '.join(BudgetAttack.attack_params)}; got {budgets} and {options}."

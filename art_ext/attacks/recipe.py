@@ -9,7 +9,6 @@ from art.estimators.classification import PyTorchClassifier
 from art_ext import inputs
 from art_ext.attacks.result import Recipe
 from art_ext.threats import Delta, Threat
-from art_ext.threats.pixels import ON_LEVEL
 
 
 def check_threat(threat: object) -> None:
@@ -31,23 +30,17 @@ def clip_values_for(estimator: PyTorchClassifier, x: np.ndarray) -> np.ndarray |
     return np.array(estimator.clip_values)
 
 
-def make_recipe(
-    estimator: PyTorchClassifier, threat: Threat, x: np.ndarray, levels: int | None, mask: Any
-) -> Recipe:
+def make_recipe(estimator: PyTorchClassifier, threat: Threat, x: np.ndarray, levels: int | None, mask: Any) -> Recipe:
     clip_values = clip_values_for(estimator, x)
     if levels is None and x.dtype == np.uint8:
         levels = 256
     if levels is not None and clip_values is None:
-        raise ValueError(
-            "`levels` divides the pixel range, but the estimator has none. Give it `clip_values`."
-        )
+        raise ValueError("`levels` divides the pixel range, but the estimator has none. Give it `clip_values`.")
     active = [stage for stage in threat.stages if not stage.is_off]
     if mask is not None:
         for stage in active:
             if not stage.accepts_mask:
-                raise ValueError(
-                    f"{stage!r} moves the whole image and cannot keep a `mask`. Drop one of the two."
-                )
+                raise ValueError(f"{stage!r} moves the whole image and cannot keep a `mask`. Drop one of the two.")
         # A copy, so that the result replays whatever the caller does to the mask later.
         inputs.as_mask(mask, x.shape)
         mask = np.broadcast_to(inputs.as_array(mask) > 0, x.shape)
@@ -69,7 +62,7 @@ def _check_level_within_reach(recipe: Recipe, delta: Delta, x: np.ndarray) -> No
         return
     for image in x:
         count = pixel_range.to_levels(recipe.layout.load(image[None], cpu))
-        if ((count - count.round()).abs() > reach + ON_LEVEL).any():
+        if ((count - count.round()).abs() > reach + pixel_range.slack).any():
             raise ValueError(
                 f"`x` has pixels farther than `eps` from all {recipe.levels} levels. Round `x` first, raise `eps` "
                 "to half a level or more, or leave `levels` out."

@@ -27,23 +27,15 @@ class Recipe:
 
     def unload_params(self, params: list[Tensor]) -> list[np.ndarray]:
         pairs = zip(self.threat.stages, params, strict=True)
-        return [
-            self.layout.unload(values) if stage.pixelwise else values.cpu().numpy() for stage, values in pairs
-        ]
+        return [self.layout.unload(values) if stage.pixelwise else values.cpu().numpy() for stage, values in pairs]
 
-    def render(
-        self, x: np.ndarray, params: list[np.ndarray], rows: slice, device: torch.device
-    ) -> np.ndarray:
+    def render(self, x: np.ndarray, params: list[np.ndarray], rows: slice, device: torch.device) -> np.ndarray:
         tensors = [
-            self.layout.load(values, device)
-            if stage.pixelwise
-            else torch.tensor(values, device=device).float()
+            self.layout.load(values, device) if stage.pixelwise else torch.tensor(values, device=device).float()
             for stage, values in zip(self.threat.stages, params, strict=True)
         ]
         pixel_range = self.layout.pixel_range(self.clip_values, self.levels, device)
-        image = self.threat.render(
-            self.layout.load(x, device), tensors, pixel_range, self.load_mask(rows, device)
-        )
+        image = self.threat.render(self.layout.load(x, device), tensors, pixel_range, self.load_mask(rows, device))
         return self.layout.unload(image)
 
 
@@ -75,9 +67,7 @@ class AttackResult:
         """Apply `params` to `x`. For the images that were attacked, that gives `x_adv`."""
         images = as_array(x)
         if images.shape != self.x_adv.shape and (len(images) or len(self.x_adv)):
-            raise ValueError(
-                f"`x` has shape {images.shape}; pass images like those attacked, {self.x_adv.shape}."
-            )
+            raise ValueError(f"`x` has shape {images.shape}; pass images like those attacked, {self.x_adv.shape}.")
         # Rounding is the same only on the same device, but a stored result must replay without it too.
         device = self.device if torch.cuda.is_available() else torch.device("cpu")
         replayed = np.empty_like(self.x_adv)

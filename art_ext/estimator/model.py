@@ -38,7 +38,7 @@ def check_estimator(estimator: object) -> None:
 def default_batch_size(device: torch.device, image_shape: tuple[int, ...]) -> int:
     """A CPU is fastest while activations fit its cache; a GPU needs large batches to be busy at all."""
     pixels = math.prod(image_shape[1:])
-    return max(1, min(128, 2**19 // pixels) if device.type == "cpu" else min(1024, 2**21 // pixels))
+    return max(1, min(256, 2**19 // pixels) if device.type == "cpu" else min(1024, 2**21 // pixels))
 
 
 class Model:
@@ -148,9 +148,7 @@ class Model:
             return False
         try:
             with torch.no_grad():
-                return _agree(
-                    self._repeats[0], self._outputs.logits(lambda x: self.forward(x, True), self._probe)
-                )
+                return _agree(self._repeats[0], self._outputs.logits(lambda x: self.forward(x, True), self._probe))
         except Exception:
             return False
 
@@ -162,13 +160,9 @@ class Model:
             outputs = self._predictions(batch)
             outputs = outputs.reshape(len(batch), -1, outputs.shape[-1]).mean(1)
             if np.isnan(outputs).any():
-                raise ValueError(
-                    "The model returns NaN for some images. Check its weights and preprocessing."
-                )
+                raise ValueError("The model returns NaN for some images. Check its weights and preprocessing.")
             if outputs.shape[1] == 1:
-                labels[start : start + batch_size] = outputs[:, 0] > (
-                    0.5 if self._outputs.probabilities else 0
-                )
+                labels[start : start + batch_size] = outputs[:, 0] > (0.5 if self._outputs.probabilities else 0)
             else:
                 labels[start : start + batch_size] = outputs.argmax(1)
         return labels

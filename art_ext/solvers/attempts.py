@@ -21,6 +21,8 @@ class Attempts:
         self.everyone = torch.arange(len(problem.x), device=problem.x.device)
         scores = self._scores(self.everyone, problem, self.unit)
         self.clean_gaps, self.gaps = problem.gaps(scores), problem.gaps(scores)
+        # Per gap, how much further a linear model of it said it could close when its last descent ended.
+        self.promise = torch.zeros_like(self.gaps)
         self.clean_margin, self.margin = self.gaps.amin(1), self.gaps.amin(1)
         # Margins nearer to zero than this could change sign at another batch size.
         spread = scores.amax(1) - scores.amin(1)
@@ -88,6 +90,8 @@ class Attempts:
             slope = self.tally.differentiate(rows, loss, image, unit)
             unit = unit.detach()
             self.record(rows, unit, gaps.detach())
+            if rivals is not None and step == len(sizes):
+                self.promise[rows, rivals] = (pace * slope * (unit - torch.where(slope > 0, lower, upper))).sum(1)
             velocity = torch.addcdiv(momentum * velocity, slope, slope.abs().mean(1, keepdim=True) + 1e-38)
             unit = (unit - size * pace * velocity.sign()).clamp(lower, upper)
             going = ~self.done & ((left > step) | (step == len(sizes)))

@@ -39,9 +39,7 @@ class Box:
 
     def vector(self, per_stage: Iterable[ArrayLike]) -> Tensor:
         """One value or array per stage, spread over that stage's parameters: (D,)."""
-        parts = [
-            np.broadcast_to(part, shape).ravel() for part, shape in zip(per_stage, self.shapes, strict=True)
-        ]
+        parts = [np.broadcast_to(part, shape).ravel() for part, shape in zip(per_stage, self.shapes, strict=True)]
         return torch.as_tensor(np.concatenate(parts), dtype=self._like.dtype, device=self._like.device)
 
     def split(self, flat: Tensor) -> list[Tensor]:

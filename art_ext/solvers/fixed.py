@@ -13,11 +13,6 @@ from art_ext.threats import Threat
 DEFAULT_STEPS = 10
 
 
-def default_step(steps: int) -> float:
-    """As a fraction of the budget: enough to cross the whole box with some to spare (Madry et al. 2018)."""
-    return min(2.5 / steps, 2.0)
-
-
 def fixed_steps(
     problem: Problem,
     threat: Threat,
@@ -28,14 +23,16 @@ def fixed_steps(
 ) -> Solution:
     """Take exactly `steps` signed steps and return each image's highest cross-entropy, whether or not it succeeds.
 
-    :param sizes: The step for each stage, as a fraction of its budget.
+    :param sizes: A constant step for each stage, as a fraction of its budget. Where it is zero or left out, the
+        steps shrink linearly and add up to 1.5 √steps budgets, and to no less than the width of the box.
     :param noise: Draws (N, size) numbers in [0, 1) for the start. By default, from the images' seeds.
     :param share: How much of the threat's budget to use.
     """
     box, tally = Box(problem, threat), Tally(problem)
-    size = share * box.vector(sizes or [default_step(steps)] * len(threat.stages))
+    constant = box.vector(sizes or [0] * len(threat.stages))
+    travel = max(2.0, 1.5 * steps**0.5)
     lower, upper = box.lower.clamp(min=-share), box.upper.clamp(max=share)
-    drawn = noise(len(size)) if noise else problem.uniform(len(size), draw=0)
+    drawn = noise(len(constant)) if noise else problem.uniform(len(constant), draw=0)
     best = unit = (share * (2 * drawn - 1)).clamp(lower, upper)
     lowest = torch.full_like(unit[:, 0], torch.inf)
     rows = torch.arange(len(unit), device=unit.device)
@@ -48,6 +45,7 @@ def fixed_steps(
         lowest = torch.fmin(lowest, value.detach())
         if step < steps:
             slope = tally.differentiate(rows, value, image, unit)
-            unit = (unit.detach() - size * slope.sign()).clamp(lower, upper)
+            size = torch.where(constant > 0, constant, 2 * travel * (steps - step) / (steps * (steps + 1)))
+            unit = (unit.detach() - share * size * slope.sign()).clamp(lower, upper)
     tally.forwards += 1
     return Solution(box.params(best), tally)

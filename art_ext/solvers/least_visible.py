@@ -16,8 +16,8 @@ from art_ext.solvers.problem import Solution
 Objective = Callable[[Tensor], Callable[[Tensor], Tensor]]
 """Given clean images, a differentiable function from changed ones to a distance per image."""
 
-DAMPING = (0.4, 0.01)
-MOMENTUM = 0.6
+DAMPING = (0.52, 0.07)
+MOMENTUM = 0.45
 CURVATURE_MEMORY = 0.9
 CURVATURE_FLOOR = 1e-2
 TRUST = 0.7
@@ -83,12 +83,14 @@ class _Quietest:
             slope_power = slope_power.lerp(slope**2, 1 - CURVATURE_MEMORY)
             give = (_floored(unit_power) / _floored(slope_power)).sqrt()
             damping = DAMPING[0] * (DAMPING[1] / DAMPING[0]) ** (step / steps[rows, None])
-            drift = unit + MOMENTUM * move - damping * (1 - MOMENTUM) * GAIN * give * slope
+            drift = unit + MOMENTUM * move - damping * give * slope
             # The boundary curves away, so aim past it by as much as the last predictions fell short.
             if step:
                 surprise = surprise.lerp(margin - expected, 0.3)
             target = 2 * found.aim[rows] - surprise.clamp(min=0)
-            landed = _land(drift, give * normal, normal, target - margin + (normal * unit).sum(1), lower, upper, reach[rows])
+            landed = _land(
+                drift, give * normal, normal, target - margin + (normal * unit).sum(1), lower, upper, reach[rows]
+            )
             move, unit = landed - unit, landed
             expected = margin + (normal * move).sum(1)
 
@@ -106,7 +108,6 @@ class _Quietest:
         self.unit[rows] = torch.where(better[:, None], unit, self.unit[rows])
         self.distance[rows] = torch.where(better, distance, self.distance[rows])
 
-GAIN = 2.0
 
 def _floored(power: Tensor) -> Tensor:
     return power + CURVATURE_FLOOR * power.mean(1, keepdim=True) + 1e-30

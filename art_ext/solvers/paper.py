@@ -23,9 +23,7 @@ def paper_adam(problem: Problem, threat: Threat, max_iter: int) -> Solution:
     span = (high - low).nan_to_num(posinf=1.0).expand(1, *problem.x.shape[1:])[0].cpu().numpy()
     # Adam is not free of scale, so it must see the parameters in the paper's units.
     per_unit = box.vector(stage.paper_unit(np.shape(span), span) for stage in threat.stages) / box.radius
-    penalised = any(
-        s.penalty(p) is not None for s, p in zip(threat.stages, box.params(best.unit), strict=True)
-    )
+    penalised = any(s.penalty(p) is not None for s, p in zip(threat.stages, box.params(best.unit), strict=True))
     rate = RATE_WITH_FLOW if penalised and len(threat.stages) > 1 else RATE
     problem, unit, lower, upper = problem.take(rows), best.unit[rows], box.lower[rows], box.upper[rows]
     mean, square = torch.zeros_like(unit), torch.zeros_like(unit)
@@ -48,13 +46,9 @@ def paper_adam(problem: Problem, threat: Threat, max_iter: int) -> Solution:
         slope = best.tally.differentiate(rows, loss, image, unit) * per_unit
         mean, square = mean.lerp(slope, 1 - BETAS[0]), square.lerp(slope**2, 1 - BETAS[1])
         spread = (square / (1 - BETAS[1] ** (step + 1))).sqrt() + EPSILON
-        unit = (unit.detach() - rate * per_unit * mean / (1 - BETAS[0] ** (step + 1)) / spread).clamp(
-            lower, upper
-        )
+        unit = (unit.detach() - rate * per_unit * mean / (1 - BETAS[0] ** (step + 1)) / spread).clamp(lower, upper)
         keep = (~stops).nonzero()[:, 0]
         if len(keep) < len(rows):
-            rows, unit, mean, square, lower, upper = (
-                t[keep] for t in (rows, unit, mean, square, lower, upper)
-            )
+            rows, unit, mean, square, lower, upper = (t[keep] for t in (rows, unit, mean, square, lower, upper))
             problem = problem.take(keep)
     return Solution(box.params(best.unit), best.tally)

@@ -18,29 +18,32 @@ from art_ext.threats import Chain, Threat
 class Round:
     """Descents with steps that decay from `first`, one against each of the `rivals` nearest classes.
 
-    :param reach: An image takes part if its gap to that class is below `reach` times the margin that
-        it has lost so far. Both are in logits, so the rule is free of the model's scale.
+    An image takes part if its gap to that class is below `reach` times the margin that it has lost so far,
+    or below `trust` times what the gradient still promises (the Frank-Wolfe gap), which is large where the
+    loss is rough. All three are in logits, so the rule is free of the model's scale.
     """
 
     steps: int
     first: float
     rivals: int
     reach: float
+    trust: float
     start: Literal["best", "random", "pose"] = "best"
-    momentum: float = 0.5
 
 
 STEPS_PER_SEARCH = 500
-GENTLE_STEPS, GENTLE_SIZES, GENTLE_MOMENTUM = 15, (0.03, 0.35), 0.6
+MOMENTUM = 0.3
+GENTLE_STEPS, GENTLE_SIZES = 15, (0.03, 0.32)
+# Which class gives way matters more than how long one is pushed, so many get a little and few get a lot.
 ROUNDS = (
-    Round(steps=6, first=1.0, rivals=1, reach=1.5, start="pose"),
-    Round(steps=4, first=1.5, rivals=9, reach=0.5),
-    Round(steps=20, first=1.0, rivals=3, reach=0.15, start="pose"),
-    Round(steps=80, first=1.0, rivals=2, reach=0.05, start="random"),
-    Round(steps=100, first=1.0, rivals=2, reach=0.015, start="random"),
+    Round(steps=2, first=2.0, rivals=9, reach=2.5, trust=0.0, start="pose"),
+    Round(steps=6, first=2.0, rivals=5, reach=0.3, trust=1.0),
+    Round(steps=20, first=1.0, rivals=3, reach=0.08, trust=1.2, start="pose"),
+    Round(steps=70, first=2.0, rivals=2, reach=0.015, trust=1.0, start="random"),
+    Round(steps=115, first=1.0, rivals=2, reach=0.002, trust=0.4, start="random"),
 )
 POSES_PER_LOOK = 8
-POSE_REACH = 8.0
+POSE_REACH = 5.0
 """The reach after one look at poses. It falls in proportion to the number of looks."""
 POSE_PACE = 0.25
 """A whole-budget step would throw away the pose that the looks found."""
@@ -95,7 +98,7 @@ def _escalate(best: Attempts, steps: int) -> None:
     gentle = min(round(GENTLE_STEPS * max(effort, 1.0)), steps // 2)
     rows = best.open().nonzero()[:, 0]
     if gentle and len(rows):
-        best.descend(rows, best.unit[rows], np.linspace(*GENTLE_SIZES, gentle).tolist(), GENTLE_MOMENTUM)
+        best.descend(rows, best.unit[rows], np.linspace(*GENTLE_SIZES, gentle).tolist(), MOMENTUM)
     poses = _look_at_poses(best, patience)
     has_poses = best.box.vector(stage.candidates() is not None for stage in best.box.threat.stages) > 0
     pace = torch.where(has_poses, POSE_PACE, best.box.radius.new_ones(()))
@@ -105,8 +108,9 @@ def _escalate(best: Attempts, steps: int) -> None:
         classes = best.gaps.shape[1]
         order = best.gaps.argsort(dim=1, stable=True)[:, : min(plan.rivals, max(classes - 1, 1))]
         for rank, rivals in enumerate(order.T):
-            gap = best.gaps.gather(1, rivals[:, None])[:, 0]
-            rows = (best.open() & _within(best, gap, plan.reach * patience)).nonzero()[:, 0]
+            gap, promise = best.gaps[best.everyone, rivals], best.promise[best.everyone, rivals]
+            hopeful = _within(best, gap, plan.reach * patience) | (gap < plan.trust * patience * promise)
+            rows = (best.open() & hopeful).nonzero()[:, 0]
             if len(rows) == 0:
                 continue
             start = best.unit[rows]
@@ -115,7 +119,7 @@ def _escalate(best: Attempts, steps: int) -> None:
             elif plan.start == "random":
                 noise = 2 * best.problem.take(rows).uniform(start.shape[1], 100 * number + rank) - 1
                 start = torch.where(has_poses, start, noise)
-            best.descend(rows, start, sizes, plan.momentum, pace, rivals[rows])
+            best.descend(rows, start, sizes, MOMENTUM, pace, rivals[rows])
 
 
 def _within(best: Attempts, gap: Tensor, reach: float) -> Tensor:

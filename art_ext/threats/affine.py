@@ -61,9 +61,7 @@ class Affine(Stage):
         cos, sin = degrees.deg2rad().cos() / (1 + scale), degrees.deg2rad().sin() / (1 + scale)
         slant = shear.deg2rad().tan()
         source_rows = sin * columns + (cos * rows - down + (height + 1) / 2)
-        source_columns = (cos - slant * sin) * columns + (
-            (-sin - slant * cos) * rows - right + (width + 1) / 2
-        )
+        source_columns = (cos - slant * sin) * columns + ((-sin - slant * cos) * rows - right + (width + 1) / 2)
         return sample(_framed(x, pixel_range), source_columns, source_rows)
 
     def candidates(self) -> np.ndarray:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from art_ext.threats.base import ImageShape, Stage, as_budget
-from art_ext.threats.pixels import ON_LEVEL, PixelRange
+from art_ext.threats.pixels import PixelRange
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,8 @@ class Delta(Stage):
         least, most = pixel_range.clip(x - eps), pixel_range.clip(x + eps)
         if alone and pixel_range.levels is not None:
             # Stop at the last level inside the budget, so that rounding cannot pass `eps`.
-            least = pixel_range.from_levels((pixel_range.to_levels(least) - ON_LEVEL).ceil())
-            most = pixel_range.from_levels((pixel_range.to_levels(most) + ON_LEVEL).floor())
+            least = pixel_range.from_levels((pixel_range.to_levels(least) - pixel_range.slack).ceil())
+            most = pixel_range.from_levels((pixel_range.to_levels(most) + pixel_range.slack).floor())
         return (least - x).clamp(max=0), (most - x).clamp(min=0)
 
     def paper_unit(self, image_shape: ImageShape, span: np.ndarray) -> np.ndarray:

@@ -5,9 +5,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-# A value this close to a level, as a fraction of one, is on it: float32 cannot hold k/255 exactly.
-ON_LEVEL = 2e-4
-
 
 def with_gradient_of(value: Tensor, surrogate: Tensor) -> Tensor:
     """Exactly `value`, differentiated as if it were `surrogate`."""
@@ -26,6 +23,11 @@ class PixelRange:
     low: Tensor | float | None = None
     high: Tensor | float | None = None
     levels: int | None = None
+
+    @property
+    def slack(self) -> float:
+        """A value this close to a level, in levels, is on it: float32 cannot hold k/255 exactly."""
+        return 3e-7 * (self.levels or 0)
 
     def limits(self, like: Tensor) -> tuple[Tensor, Tensor]:
         """The bounds as tensors beside `like`, infinite where there are none."""
@@ -59,5 +61,5 @@ class PixelRange:
         if self.levels is None:
             return image
         count = self.to_levels(image.detach()).round()
-        unmoved = (count - self.to_levels(original)).abs() < ON_LEVEL
+        unmoved = (count - self.to_levels(original)).abs() < self.slack
         return with_gradient_of(torch.where(unmoved, original, self.from_levels(count)), image)

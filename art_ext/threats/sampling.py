@@ -18,7 +18,7 @@ def sample(x: Tensor, columns: Tensor, rows: Tensor) -> Tensor:
     has the inward gradient on the border, where a search from zero would otherwise never move.
     """
     count, channels, height, width = x.shape
-    columns, rows = columns.clamp(0, width - 1)[:, None], rows.clamp(0, height - 1)[:, None]
+    columns, rows = _held(columns, width)[:, None], _held(rows, height)[:, None]
     left = columns.detach().floor().clamp(max=max(width - 2, 0))
     top = rows.detach().floor().clamp(max=max(height - 2, 0))
     first = (top.long() * width + left.long()).flatten(2)
@@ -30,3 +30,9 @@ def sample(x: Tensor, columns: Tensor, rows: Tensor) -> Tensor:
     )
     across = columns - left
     return top_left.lerp(top_right, across).lerp(bottom_left.lerp(bottom_right, across), rows - top)
+
+
+def _held(position: Tensor, side: int) -> Tensor:
+    """Like `clamp`, which however may give no gradient on the bound itself."""
+    inside = position.detach().clamp(0, side - 1)
+    return torch.where(inside == position, position, inside)

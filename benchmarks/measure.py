@@ -1,0 +1,70 @@
+"""Timing an attack and counting its passes from outside, the same way for ours and for a peer's."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from art.estimators.classification import PyTorchClassifier
+from torch import Tensor
+
+from benchmarks.peers import Attack
+
+
+@dataclass
+class Usage:
+    """Images through the model in each direction, and the seconds spent there."""
+
+    forward: int = 0
+    backward: int = 0
+    seconds: float = 0.0
+
+
+@contextmanager
+def metered(classifier: PyTorchClassifier, wait: bool = False) -> Iterator[Usage]:
+    """:param wait: Wait for the GPU around each pass, without which `seconds` means nothing there."""
+    usage = Usage()
+
+    def clock(sign: int) -> None:
+        if wait and classifier.device.type == "cuda":
+            torch.cuda.synchronize()
+        usage.seconds += sign * time.perf_counter()
+
+    def start_backward(slope: Tensor) -> None:
+        usage.backward += len(slope)
+        clock(-1)
+
+    def end_forward(module: torch.nn.Module, args: tuple[Tensor, ...], output: Tensor) -> None:
+        clock(+1)
+        usage.forward += len(output)
+        if args[0].requires_grad:
+            output.register_hook(start_backward)
+            args[0].register_hook(lambda _: clock(+1))
+
+    with (
+        classifier.model.register_forward_pre_hook(lambda *_: clock(-1)),
+        classifier.model.register_forward_hook(end_forward),
+    ):
+        yield usage
+
+
+@dataclass(frozen=True)
+class Run:
+    x_adv: np.ndarray
+    survived: np.ndarray
+    broken: np.ndarray
+    seconds: float
+    usage: Usage
+
+
+def measure(classifier: PyTorchClassifier, attack: Attack, x: np.ndarray, y: np.ndarray, wait: bool = False) -> Run:
+    np.random.seed(0)  # noqa: NPY002 - the peers draw from the global generators.
+    torch.manual_seed(0)
+    with metered(classifier, wait) as usage:
+        started = time.perf_counter()
+        x_adv = attack(x, y)
+        seconds = time.perf_counter() - started
+    correct, still = (classifier.predict(images).argmax(1) == y for images in (x, x_adv))
+    return Run(x_adv, correct & still, correct & ~still, seconds, usage)

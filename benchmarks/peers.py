@@ -1,0 +1,129 @@
+"""Other libraries' attacks, each as a function from images and labels to adversarial images."""
+
+import itertools
+import sys
+from collections.abc import Callable
+from functools import partial
+from types import ModuleType
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from art.attacks.evasion import AutoProjectedGradientDescent
+from art.estimators.classification import PyTorchClassifier
+from torch import Tensor, nn
+from torch.nn import functional
+
+from art_ext import Affine, metrics
+from art_ext.threats import PixelRange
+
+Attack = Callable[[np.ndarray, np.ndarray], np.ndarray]
+EPS, PIXELS, DEGREES = 8 / 255, 0.775, 7.5
+
+
+class Standardise(nn.Module):
+    def __init__(self, classifier: PyTorchClassifier) -> None:
+        super().__init__()
+        step = classifier.preprocessing
+        self.mean, self.std = (torch.tensor(v, device=classifier.device).view(-1, 1, 1) for v in (step.mean, step.std))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean) / self.std
+
+
+def network(classifier: PyTorchClassifier) -> nn.Module:
+    return nn.Sequential(Standardise(classifier), classifier.model).eval()
+
+
+def batched(classifier: PyTorchClassifier, attack: Callable[[Tensor, Tensor], Tensor]) -> Attack:
+    """For peers that take one batch: give them a size at which the model is fast."""
+
+    def run(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        size = 128 if classifier.device.type == "cpu" else 1024
+        images, labels = (torch.tensor(values, device=classifier.device).split(size) for values in (x, y))
+        return torch.cat([attack(*batch).detach() for batch in zip(images, labels, strict=True)]).cpu().numpy()
+
+    return run
+
+
+def apgd(classifier: PyTorchClassifier) -> Attack:
+    import torchattacks
+
+    return batched(classifier, torchattacks.APGD(network(classifier), eps=EPS, steps=100))
+
+
+def apgd_then_apgdt(classifier: PyTorchClassifier) -> Attack:
+    import torchattacks
+
+    model = network(classifier)
+    attacks = [attack(model, eps=EPS, steps=100) for attack in (torchattacks.APGD, torchattacks.APGDT)]
+    return batched(classifier, torchattacks.MultiAttack(attacks))
+
+
+def art_apgd(classifier: PyTorchClassifier) -> Attack:
+    return AutoProjectedGradientDescent(classifier, eps=EPS, max_iter=100, nb_random_init=1, verbose=False).generate
+
+
+def pose_grid(classifier: PyTorchClassifier) -> Attack:
+    """31 angles x 5 x 5 shifts; an image leaves at the first pose that breaks it."""
+    model, threat = network(classifier), Affine(DEGREES, PIXELS)
+    shifts = np.linspace(-PIXELS, PIXELS, 5)
+    grid = [(*pose, 0, 0) for pose in itertools.product(np.linspace(-DEGREES, DEGREES, 31), shifts, shifts)]
+    poses = torch.tensor([(0,) * 5, *grid], dtype=torch.float32, device=classifier.device)
+
+    @torch.no_grad()
+    def attack(x: Tensor, y: Tensor) -> Tensor:
+        x_adv, rows = x.clone(), torch.arange(len(x), device=x.device)
+        for pose in poses:
+            x_adv[rows] = threat.apply(x[rows], pose.expand(len(rows), -1), PixelRange())
+            rows = rows[model(x_adv[rows]).argmax(1) == y[rows]]
+            if len(rows) == 0:
+                break
+        return x_adv
+
+    return batched(classifier, attack)
+
+
+def _with_aligned_corners(classifier: PyTorchClassifier, attack: Callable[[Tensor, Tensor], Tensor]) -> Attack:
+    """The paper's library was written when `align_corners=True` was PyTorch's default."""
+
+    def run(x: Tensor, y: Tensor) -> Tensor:
+        names = ("grid_sample", "affine_grid")
+        aligned: dict[str, Any] = {name: partial(getattr(functional, name), align_corners=True) for name in names}
+        with patch.multiple(functional, **aligned):
+            return attack(x, y)
+
+    return batched(classifier, run)
+
+
+def _preset(classifier: PyTorchClassifier, name: str) -> Any:
+    from recoloradv.utils import get_attack_from_name
+
+    # It calls `.forward`, which on the bare model would skip the hooks that count passes.
+    return get_attack_from_name(name, nn.Sequential(classifier.model), Standardise(classifier))
+
+
+def recoloradv(classifier: PyTorchClassifier, name: str) -> Attack:
+    preset = _preset(classifier, name)
+    return _with_aligned_corners(classifier, lambda x, y: preset.attack(x, y)[0])
+
+
+def paper_library(classifier: PyTorchClassifier, name: str) -> Attack:
+    """The `mister_ed` inside `recoloradv`, with the paper's settings in place of the preset's."""
+    attack = _preset(classifier, name).adv_attack_obj
+    attack.loss_fxn.losses["adv"].kappa = 0.0
+    settings = {"num_iterations": (20, 500), "signed": False, "verbose": False, "optimizer": torch.optim.Adam}
+    settings["optimizer_kwargs"] = {"lr": 0.001 if "+" in name else 0.01}
+    return _with_aligned_corners(classifier, lambda x, y: attack.attack(x, y, **settings)(x))
+
+
+def alma(classifier: PyTorchClassifier, steps: int) -> Attack:
+    """ALMA on our padded 1 - SSIM. Its defaults suit 1,000 steps of L2; these two settings suit a short SSIM run."""
+    # Importing adv_lib loads a plotting client that ALMA does not need.
+    sys.modules.setdefault("visdom", ModuleType("visdom"))
+    from adv_lib.attacks import augmented_lagrangian
+
+    augmented_lagrangian._distances["padded"] = lambda x, x_adv: metrics.ssim_objective(x)(x_adv)
+    settings = {"num_steps": steps, "distance": "padded", "init_lr_distance": 3e-5, "α": 0.5}
+    return batched(classifier, partial(augmented_lagrangian.alma, network(classifier), **settings))

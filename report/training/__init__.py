@@ -1,0 +1,1 @@
+"""Training the defended networks, and measuring them. `make train` runs this package."""

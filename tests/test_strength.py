@@ -1,0 +1,133 @@
+"""The search against closed forms, against its own parts, and on the real networks."""
+
+import numpy as np
+import pytest
+import torch
+from toys import SHAPE, Brightness, images, linear, toy, wrap
+
+from art_ext import Affine, ComposedAttack, Delta, DeltaAttack, DeltaStAdvAffineAttack, Flow
+from art_ext.attacks import PAPER_ATTACKS
+from art_ext.data import load_cifar10
+from art_ext.models import cifar10_classifier
+
+
+@pytest.mark.parametrize("max_iter", [None, 60])
+@pytest.mark.parametrize(("classes", "seed"), [(2, 0), (10, 1), (10, 2)])
+def test_delta_breaks_exactly_the_images_that_a_linear_model_allows(classes, seed, max_iter):
+    classifier, x, y, gaps, slopes = linear(classes, seed, count=128)
+    needed = (gaps / np.abs(slopes).sum(2).clip(min=1e-9)).min(1)
+    eps = float(np.median(needed))
+    result = DeltaAttack(classifier, eps, max_iter=max_iter).run(x, y)
+    clear = np.abs(needed / eps - 1) > 1e-3
+    np.testing.assert_array_equal(result.success[clear], (needed < eps)[clear])
+
+
+@pytest.mark.parametrize("options", [{}, {"max_iter": 1}, {"early_stop": False}, {"optimizer": "paper"}])
+def test_a_survivor_of_a_linear_model_sits_at_the_optimum(options):
+    classifier, x, y, _, slopes = linear(2)
+    result = DeltaAttack(classifier, 1e-3, **options).run(x, y)
+    optimum = -1e-3 * np.sign(slopes[np.arange(len(x)), 1 - y]).reshape(x.shape)
+    assert (~result.success).sum() > 16
+    np.testing.assert_allclose((result.x_adv - x)[~result.success], optimum[~result.success], atol=1e-6)
+
+
+def test_a_users_threat_reaches_both_ends_of_uneven_bounds():
+    classifier, x, y, _, slopes = linear(2)
+    result = ComposedAttack(classifier, Brightness(darker=1e-4, lighter=3e-4)).run(x, y)
+    expected = np.where(slopes[np.arange(len(x)), 1 - y].sum(1) > 0, -1e-4, 3e-4)
+    np.testing.assert_allclose(result.params[0].ravel()[~result.success], expected[~result.success], rtol=1e-3)
+
+
+def test_each_image_reaches_its_own_target():
+    classifier, x, y = toy()
+    targets = (y + 1 + np.arange(len(y)) % 3) % 4
+    x_adv = DeltaStAdvAffineAttack(classifier, targeted=True).generate(x, targets)
+    np.testing.assert_array_equal(classifier.predict(x_adv).argmax(1), targets)
+
+
+class Spot(torch.nn.Module):
+    """Fooled by light in one place, with no gradient to lead there."""
+
+    def forward(self, x):
+        return torch.stack([0.5 + 0.01 * x.mean((1, 2, 3)), x[:, 0, 9, 11]], 1)
+
+
+def test_pose_search_finds_what_no_gradient_points_to():
+    x = np.zeros((1, *SHAPE), np.float32)
+    x[0, 0, 6, 8] = 1
+    result = ComposedAttack(wrap(Spot(), classes=2), Affine(pixels=3)).run(x, [0])
+    assert result.success[0]
+    np.testing.assert_allclose(result.params[0][0], [0, 3, 3, 0, 0], atol=0.5)
+
+
+class WarpDetector(torch.nn.Module):
+    """Lures the joint search into a flow that it then punishes, so that only δ alone succeeds."""
+
+    def __init__(self, original):
+        super().__init__()
+        self.original = torch.from_numpy(original)
+
+    def forward(self, x):
+        change = (x - self.original).flatten(1)
+        alarm, lure = change.abs().amax(1) > 0.011, change.sum(1) - change.sum(1).detach()
+        return torch.stack([0.009 + 10 * alarm, change[:, 0] + lure], 1)
+
+
+def test_a_combination_breaks_what_only_a_part_can():
+    x = images(1) / 2
+    classifier = wrap(WarpDetector(x), classes=2)
+    part, whole = (ComposedAttack(classifier, threat).run(x, [0]) for threat in (Delta(0.01), Delta(0.01) >> Flow(1)))
+    assert part.success[0]
+    np.testing.assert_array_equal(whole.x_adv, part.x_adv)
+
+
+def test_a_zero_budget_switches_a_stage_off():
+    classifier, x, y = toy()
+    result = DeltaStAdvAffineAttack(classifier, 0.005, flow_pixels=0, degrees=0, shift_pixels=0).run(x, y)
+    np.testing.assert_array_equal(result.x_adv, DeltaAttack(classifier, 0.005).generate(x, y))
+    assert [values.any() for values in result.params] == [True, False, False]
+    np.testing.assert_array_equal(DeltaAttack(classifier, 0).generate(x, y), x)
+
+
+def test_passes_are_counted_and_fixed_runs_take_exactly_max_iter_steps():
+    classifier, x, y = toy(5)
+    backward = []
+    classifier.model.body[-1].register_full_backward_hook(lambda _, __, slopes: backward.append(len(slopes[0])))
+    assert ComposedAttack(classifier, Delta(0.002) >> Flow(0.01)).run(x, y).gradient_passes.sum() == sum(backward)
+    backward.clear()
+    DeltaAttack(classifier, 0.3, early_stop=False, max_iter=7).generate(x, y)
+    assert backward == [5] * 7
+
+
+def test_eps_step_sets_the_step_of_a_fixed_run():
+    classifier, x, y, _, _ = linear(2, count=2)
+    one, two = (
+        DeltaAttack(classifier, 0.1, early_stop=False, eps_step=0.01, max_iter=n).generate(x, y) for n in (1, 2)
+    )
+    assert np.median(np.abs(two - one)) == pytest.approx(0.01, rel=1e-3)
+
+
+def test_the_papers_optimiser_is_adam_on_the_clamped_margin_for_twenty_steps():
+    classifier, x, y = toy(4)
+    delta = torch.zeros(x.shape, requires_grad=True)
+    adam = torch.optim.Adam([delta], 0.01)
+    x = 0.3 + 0.4 * x
+    y = classifier.predict(x).argmax(1)
+    own = torch.eye(4)[y].bool()
+    for _ in range(20):
+        logits = classifier.model(torch.from_numpy(x) + delta)
+        adam.zero_grad()
+        (logits[own] - logits.masked_fill(own, -torch.inf).amax(1)).clamp(min=0).sum().backward()
+        adam.step()
+    result = DeltaAttack(classifier, 0.3, optimizer="paper").run(x, y)
+    assert result.success.all()
+    np.testing.assert_allclose(result.params[0], delta.detach(), atol=1e-4)
+
+
+def test_survivors_on_the_delta_trained_network(data_folder):
+    x, y = load_cifar10(count=100)
+    classifier = cifar10_classifier("delta")
+    alive = {name: ~attack(classifier).run(x, y).success for name, attack in PAPER_ATTACKS.items()}
+    limits = {"δ": 28, "StAdv": 1, "δ+StAdv": 0, "affine": 66, "δ+affine": 21, "δ+StAdv+affine": 0}
+    assert {name: int(alive[name].sum()) for name in limits if alive[name].sum() > limits[name]} == {}
+    assert not (alive["δ+affine"] & ~(alive["δ"] & alive["affine"])).any()

@@ -1,0 +1,156 @@
+import numpy as np
+import pytest
+import torch
+from art.data_generators import NumpyDataGenerator, PyTorchDataGenerator
+from torch.utils.data import DataLoader, TensorDataset
+from toys import DEVICES, Net, learner, patterns, wrap
+
+from art_ext import Affine, CollapseWarning, ComposedAttack, ComposedTrainer, Delta, Flow
+
+THREAT = Delta(0.06) >> Flow(0.1)
+(X, Y), HELD_OUT = patterns(512), patterns(100, seed=1)
+
+
+def trainer(classifier, threat=THREAT, **options):
+    return ComposedTrainer(classifier, threat, **{"attack_steps": 3, "verbose": False, **options})
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("threat", "options"),
+    [
+        (THREAT, {"clean_share": 0}),
+        (THREAT, {"trades": 6, "ramp_epochs": 1, "average_decay": 0.9}),
+        ([Delta(0.06), Flow(0.1), Delta(0.06) >> Affine(2)], {"clean_share": 0.1}),
+    ],
+)
+def test_robust_accuracy_rises(threat, options, device):
+    classifier = learner(device_type=device)
+    classifier.fit(X, np.eye(2)[Y], nb_epochs=3)
+    training = trainer(classifier, threat, **options)
+    training.fit(X, Y, 6, 64, validation_data=HELD_OUT)
+    first, *_, last = training.history
+    assert (first["epoch"], last["epoch"], last["held_out"]) == (0, 6, True)
+    assert last["robust_accuracy"] > first["robust_accuracy"] + 0.3
+    assert last["clean_accuracy"] == (classifier.predict(HELD_OUT[0]).argmax(1) == HELD_OUT[1]).mean()
+    assert 1 - ComposedAttack(classifier, THREAT).run(*HELD_OUT).success.mean() > first["robust_accuracy"] + 0.3
+
+
+def watch(classifier):
+    """Every batch that reaches the model with gradients on, and whether it was in train mode."""
+    seen = []
+    classifier.model.register_forward_pre_hook(
+        lambda model, args: seen.append((model.training, args[0].detach().clone())) if torch.is_grad_enabled() else None
+    )
+    return seen
+
+
+def test_the_attack_runs_in_eval_mode_and_the_update_in_train_mode_on_a_half_clean_batch():
+    classifier, x = learner(), np.full((8, 3, 12, 16), 0.5, np.float32)
+    classifier.model.eval()
+    seen = watch(classifier)
+    trainer(classifier, Delta(0.1), ramp_epochs=4).fit(x, np.zeros(8), 2, 8)
+    updates = [index for index, (training, _) in enumerate(seen) if training]
+    assert len(updates) == 2
+    for index, budget in zip(updates, (0.025, 0.05), strict=True):
+        assert [(training, len(batch)) for training, batch in seen[index - 3 : index]] == [(False, 4)] * 3
+        change = (seen[index][1] - 0.5).abs().amax((1, 2, 3))
+        assert sorted(change.tolist()) == pytest.approx([0] * 4 + [budget] * 4, abs=1e-6)
+    assert not classifier.model.training
+    assert classifier.model.layers[2].num_batches_tracked == 2
+
+
+def fit_arrays(training, **options):
+    training.fit(X[:129], Y[:129], 3, 64, **options)
+
+
+def fit_numpy_generator(training, **options):
+    training.fit_generator(NumpyDataGenerator(X[:128], np.eye(2)[Y[:128]], batch_size=48), 3, **options)
+
+
+def fit_loader(training, **options):
+    loader = DataLoader(TensorDataset(torch.tensor(X[:128]), torch.tensor(Y[:128])), 48, shuffle=True)
+    training.fit_generator(PyTorchDataGenerator(loader, 128, 48), 3, **options)
+
+
+@pytest.mark.parametrize("fit", [fit_arrays, fit_numpy_generator, fit_loader])
+def test_a_killed_run_resumes_to_the_same_weights(fit, tmp_path):
+    def run(path, killed_at=None):
+        classifier, calls = learner(), []
+
+        def augment(batch):
+            calls.append(1)
+            if len(calls) == killed_at:
+                raise KeyboardInterrupt
+            return batch + 0.01 * torch.randn_like(batch)
+
+        training = trainer(classifier, checkpoint=tmp_path / path, average_decay=0.9, augment=augment)
+        fit(training, scheduler=torch.optim.lr_scheduler.LambdaLR(classifier.optimizer, lambda n: np.exp(-n)))
+        assert classifier.optimizer.param_groups[0]["lr"] == pytest.approx(3e-3 * np.exp(-3))
+        return classifier.model.state_dict(), len(calls)
+
+    expected, _ = run("whole.pt")
+    with pytest.raises(KeyboardInterrupt):
+        run("killed.pt", killed_at=5)
+    assert len(torch.load(tmp_path / "killed.pt", weights_only=True)["history"]) == 2
+    for batches_left in (6, 0):
+        weights, batches = run("killed.pt")
+        torch.testing.assert_close(weights, expected, rtol=0, atol=0)
+        assert batches == batches_left
+
+
+def test_a_checkpoint_survives_other_settings_and_a_failed_save(tmp_path, monkeypatch):
+    path = tmp_path / "run.pt"
+    trainer(learner(), checkpoint=path).fit(X[:64], Y[:64], 2)
+    saved = path.read_bytes()
+    with pytest.raises(ValueError, match="other settings: .*threat"):
+        trainer(learner(), Delta(0.01), checkpoint=path).fit(X[:64], Y[:64], 3)
+    with pytest.raises(ValueError, match="other settings: data"):
+        trainer(learner(), checkpoint=path).fit(X[:64] / 2, Y[:64], 3)
+    with pytest.raises(ValueError, match="past epoch 1"):
+        trainer(learner(), checkpoint=path).fit(X[:64], Y[:64], 1)
+    with pytest.raises(FloatingPointError, match="learning rate"):
+        trainer(learner(loss=torch.nn.CrossEntropyLoss(torch.zeros(2))), checkpoint=path).fit(X[:64], Y[:64], 3)
+
+    def full_disk(content, file):
+        file.write(b"half")
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(torch, "save", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        trainer(learner(), checkpoint=path).fit(X[:64], Y[:64], 3)
+    assert path.read_bytes() == saved
+
+
+def test_a_collapse_is_reported():
+    classifier = learner(rate=0.02)
+    classifier.fit(X, np.eye(2)[Y], nb_epochs=3)
+    with pytest.warns(CollapseWarning, match="collapsed.*clean_share"):
+        trainer(classifier, Delta(1.0), clean_share=0).fit(X, Y, 6, 64)
+
+
+def test_training_leaves_the_global_generators_and_the_default_device_alone():
+    training = trainer(learner())
+    state = torch.get_rng_state()
+    with torch.device("meta"), torch.no_grad():
+        training.fit(X[:64], Y[:64], 1)
+    assert torch.equal(torch.get_rng_state(), state)
+    assert np.isfinite(training.history[1]["loss"])
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: trainer(wrap(Net())), "optimizer="),
+        (lambda: trainer(learner(loss=torch.nn.MSELoss())), "CrossEntropyLoss"),
+        (lambda: trainer(learner(), []), "must be a threat"),
+        (lambda: trainer(learner(), clean_share=1.5), "clean_share"),
+        (lambda: trainer(learner(), clean_share=0.5, trades=6), "clean_share"),
+        (lambda: trainer(learner()).fit(X * 255, Y), "clip_values"),
+        (lambda: trainer(learner()).fit(X, Y[1:]), "labels"),
+        (lambda: trainer(learner()).fit(X[:0], Y[:0]), "no images"),
+    ],
+)
+def test_bad_settings_are_refused(call, cause):
+    with pytest.raises((ValueError, TypeError), match=cause):
+        call()
