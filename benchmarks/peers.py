@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from art_ext import Affine, metrics
+from art_ext.estimator import default_batch_size
 from art_ext.threats import PixelRange
 
 Attack = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -37,10 +38,10 @@ def network(classifier: PyTorchClassifier) -> nn.Module:
 
 
 def batched(classifier: PyTorchClassifier, attack: Callable[[Tensor, Tensor], Tensor]) -> Attack:
-    """For peers that take one batch: give them a size at which the model is fast."""
+    """For peers that take one batch: give them our batch size, at which the model is fastest."""
 
     def run(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        size = 128 if classifier.device.type == "cpu" else 1024
+        size = default_batch_size(classifier.device, x.shape[1:])
         images, labels = (torch.tensor(values, device=classifier.device).split(size) for values in (x, y))
         return torch.cat([attack(*batch).detach() for batch in zip(images, labels, strict=True)]).cpu().numpy()
 

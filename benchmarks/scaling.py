@@ -13,6 +13,7 @@ import torch
 
 from art_ext import DeltaStAdvAttack
 from art_ext.attacks import PAPER_ATTACKS
+from art_ext.attacks.base import POOLED_BATCHES
 from art_ext.data import load_cifar10, sample_images
 from art_ext.estimator import default_batch_size
 from art_ext.models import cifar10_classifier, describe_device, imagenet_classifier
@@ -27,15 +28,18 @@ def one_batch(side: int) -> tuple[Any, np.ndarray, np.ndarray]:
     else:
         # The weights of ResNet-18 do not change what a fixed number of steps costs.
         classifier, (x, y) = imagenet_classifier(pretrained=False), sample_images("imagenet")
-    rows = np.arange(default_batch_size(classifier.device, x.shape[1:])) % len(x)
+    pooled = POOLED_BATCHES if side == 32 and classifier.device.type == "cpu" else 1
+    rows = np.arange(pooled * default_batch_size(classifier.device, x.shape[1:])) % len(x)
     return classifier, x[rows], y[rows]
 
 
 def outside_the_model() -> Iterator[dict[str, Any]]:
     classifier, x, y = one_batch(32)
+    if classifier.device.type == "cpu":
+        x, y = x[:128], y[:128]
     for name, attack in PAPER_ATTACKS.items():
         generate = attack(classifier, verbose=False).generate
-        if name == "δ" or classifier.device.type == "cuda":
+        if classifier.device.type == "cuda":
             generate(x, y)
         run = measure(classifier, generate, x, y, wait=True)
         share = 1 - run.usage.seconds / run.seconds
@@ -66,7 +70,10 @@ def growth(side: int) -> list[dict[str, Any]]:
 def main() -> None:
     print(f"Device: {describe_device(cifar10_classifier('stadv_delta').device)}")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        show("δ+StAdv; memory without the input and output arrays", sum(pool.map(growth, (32, 224)), []))
+        show(
+            "δ+StAdv; memory without the input and output arrays",
+            [row for rows in pool.map(growth, (32, 224)) for row in rows],
+        )
     show("Time on stadv_delta", list(outside_the_model()))
 
 

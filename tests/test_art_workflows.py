@@ -69,7 +69,7 @@ def test_set_params_takes_effect_and_rolls_back(build):
     attack = build(classifier)
     attack.set_params(eps=0.002, max_iter=3, early_stop=False, eps_step=0.002, verbose=False)
     for bad in ({"max_iter": 9, "eps": -1}, {"eps": 0.5, "max_iter": 0}, {"eps": 0.5, "unknown": 1}):
-        with pytest.raises(ValueError, match="eps|max_iter|unknown"):
+        with pytest.raises(ValueError, match=r"eps|max_iter|unknown"):
             attack.set_params(**bad)
     result = attack.run(x, y)
     assert (attack.eps, attack.max_iter) == (0.002, 3)

@@ -83,7 +83,7 @@ MEAN, STD = np.float32([0.4, 0.5, 0.6]).reshape(3, 1, 1), np.float32([0.2, 0.25,
 
 @pytest.mark.parametrize(("mean", "std", "flat"), [(0, 1 / 255, 0), (0.5, 0.5, 0), (MEAN, STD, 0), (MEAN, STD, 1)])
 def test_default_budgets_and_results_follow_the_pixel_range(plain, mean, std, flat):
-    classifier, x, y, _ = plain
+    x = plain[1]
     model = Net(before=lambda batch: 0.5 + 0.1 * (batch * torch.tensor(std) + torch.tensor(mean) - 0.5))
     bounds = [np.float32((value - mean) / std) for value in (0, 1)]
     scaled = wrap(model, clip_values=[bound.ravel() for bound in bounds] if flat else bounds)

@@ -1,5 +1,6 @@
 """What every result promises, for every kind of attack and threat."""
 
+import contextlib
 import copy
 import io
 
@@ -114,9 +115,7 @@ def test_the_model_is_left_as_found(kind, failure):
 
     model.register_forward_hook(fail_midway)
     attack = KINDS[kind](classifier, THREATS["all"])
-    if failure:
-        pytest.raises(failure, attack.generate, x, y)
-    else:
+    with pytest.raises(failure) if failure else contextlib.nullcontext():
         attack.generate(x, y)
     torch.testing.assert_close(model.state_dict(), state, rtol=0, atol=0)
     assert [module.training for module in model.modules()] == modes

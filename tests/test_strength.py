@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import torch
-from toys import SHAPE, Brightness, images, linear, toy, wrap
+from toys import SHAPE, THREATS, Brightness, images, linear, toy, wrap
 
-from art_ext import Affine, ComposedAttack, Delta, DeltaAttack, DeltaStAdvAffineAttack, Flow
+from art_ext import Affine, ComposedAttack, Delta, DeltaAttack, DeltaStAdvAffineAttack, Flow, PerceptualAttack
 from art_ext.attacks import PAPER_ATTACKS
 from art_ext.data import load_cifar10
 from art_ext.models import cifar10_classifier
@@ -131,3 +131,15 @@ def test_survivors_on_the_delta_trained_network(data_folder):
     limits = {"δ": 28, "StAdv": 1, "δ+StAdv": 0, "affine": 66, "δ+affine": 21, "δ+StAdv+affine": 0}
     assert {name: int(alive[name].sum()) for name in limits if alive[name].sum() > limits[name]} == {}
     assert not (alive["δ+affine"] & ~(alive["δ"] & alive["affine"])).any()
+
+
+@pytest.mark.parametrize("kind", [ComposedAttack, PerceptualAttack])
+def test_pooling_survivors_keeps_batches_small_and_results_the_same(kind):
+    classifier, x, y = toy(150)
+    sizes = []
+    classifier.model.register_forward_hook(lambda _, __, output: sizes.append(len(output)))
+    pooled = kind(classifier, THREATS["all"], max_iter=20).run(x, y)
+    assert max(sizes) <= 64
+    whole = kind(classifier, THREATS["all"], max_iter=20, batch_size=150).run(x, y)
+    np.testing.assert_array_equal(pooled.success, whole.success)
+    assert np.median(np.abs(pooled.x_adv - whole.x_adv).max((1, 2, 3))) < 1e-4

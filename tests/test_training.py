@@ -103,7 +103,7 @@ def test_a_checkpoint_survives_other_settings_and_a_failed_save(tmp_path, monkey
     path = tmp_path / "run.pt"
     trainer(learner(), checkpoint=path).fit(X[:64], Y[:64], 2)
     saved = path.read_bytes()
-    with pytest.raises(ValueError, match="other settings: .*threat"):
+    with pytest.raises(ValueError, match=r"other settings: .*threat"):
         trainer(learner(), Delta(0.01), checkpoint=path).fit(X[:64], Y[:64], 3)
     with pytest.raises(ValueError, match="other settings: data"):
         trainer(learner(), checkpoint=path).fit(X[:64] / 2, Y[:64], 3)

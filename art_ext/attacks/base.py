@@ -21,6 +21,9 @@ from art_ext.estimator import Model, check_estimator, default_batch_size
 from art_ext.solvers.problem import Problem, Solution, Tally
 from art_ext.threats import Chain, Threat
 
+POOLED_BATCHES = 8
+"""A CPU wants small batches, whose few survivors would each pay for a whole run of nearly empty passes."""
+
 
 class GradientMaskingWarning(UserWarning):
     """The model hides its gradients, so images that survive are no evidence of robustness."""
@@ -34,6 +37,7 @@ class _Job:
     labels: np.ndarray | None
     recipe: Recipe
     batch_size: int
+    pool_size: int
 
 
 class ThreatAttack(EvasionAttack):
@@ -78,6 +82,10 @@ class ThreatAttack(EvasionAttack):
     @abstractmethod
     def _solve(self, problem: Problem, threat: Threat) -> Solution:
         """Attack one batch under a threat that has no stage switched off."""
+
+    def _pools_survivors(self) -> bool:
+        """Whether `_solve` can take more images than fit in one pass."""
+        return True
 
     @property
     def max_iter(self) -> int:
@@ -154,7 +162,8 @@ class ThreatAttack(EvasionAttack):
         labels = None if y is None else inputs.as_labels(y, len(images), self.estimator.nb_classes)
         recipe = make_recipe(self.estimator, self.threat_for(images), images, self.levels, mask)
         batch_size = self.batch_size or default_batch_size(self.estimator.device, recipe.layout.image_shape)
-        return _Job(images, labels, recipe, int(batch_size))
+        pools = self._pools_survivors() and self.batch_size is None and self.estimator.device.type == "cpu"
+        return _Job(images, labels, recipe, int(batch_size), int(batch_size) * (POOLED_BATCHES if pools else 1))
 
     def _batches(self, job: _Job) -> Iterator[tuple[slice, np.ndarray, np.ndarray, list[Tensor], Tally]]:
         if len(job.x) == 0:
@@ -170,8 +179,8 @@ class ThreatAttack(EvasionAttack):
         masked = 0
         name = type(self).__name__
         with tqdm(total=len(job.x), desc=name, unit="image", delay=2, miniters=0, disable=not self.verbose) as bar:
-            for start in range(0, len(job.x), job.batch_size):
-                rows = slice(start, start + job.batch_size)
+            for start in range(0, len(job.x), job.pool_size):
+                rows = slice(start, start + job.pool_size)
                 with model.borrowed(job.batch_size):
                     images, success, params, tally = self._attack_batch(model, job, rows, bar)
                 blind = (2 * tally.dead_gradients > tally.gradients).cpu().numpy()

@@ -57,6 +57,9 @@ class BudgetAttack(ThreatAttack):
             return fixed.DEFAULT_STEPS
         return paper.MAX_STEPS if self.optimizer == "paper" else search.default_max_iter(self._stage_count())
 
+    def _pools_survivors(self) -> bool:
+        return self.early_stop and self.optimizer == "search"
+
     def _solve(self, problem: Problem, threat: Threat) -> Solution:
         if not self.early_stop:
             return fixed.fixed_steps(problem, threat, self.max_iter, [self._step(s) for s in threat.stages])

@@ -38,7 +38,7 @@ def check_estimator(estimator: object) -> None:
 def default_batch_size(device: torch.device, image_shape: tuple[int, ...]) -> int:
     """A CPU is fastest while activations fit its cache; a GPU needs large batches to be busy at all."""
     pixels = math.prod(image_shape[1:])
-    return max(1, min(256, 2**19 // pixels) if device.type == "cpu" else min(1024, 2**21 // pixels))
+    return max(1, min(64, 2**19 // pixels) if device.type == "cpu" else min(1024, 2**21 // pixels))
 
 
 class Model:

@@ -9,6 +9,9 @@ from art_ext.solvers.box import Box
 from art_ext.solvers.problem import Problem, Tally
 from art_ext.threats import Threat
 
+OVERSHOOT = 1.2
+"""A linear model puts the boundary too near, since the first gains are the easiest."""
+
 
 class Attempts:
     """Starts from the unchanged images and keeps, for each, the parameters with the lowest margin seen."""
@@ -19,7 +22,7 @@ class Attempts:
         self.tally = tally or Tally(problem)
         self.unit = torch.zeros_like(self.box.lower)
         self.everyone = torch.arange(len(problem.x), device=problem.x.device)
-        scores = self._scores(self.everyone, problem, self.unit)
+        scores = self._clean_scores()
         self.clean_gaps, self.gaps = problem.gaps(scores), problem.gaps(scores)
         # Per gap, how much further a linear model of it said it could close when its last descent ended.
         self.promise = torch.zeros_like(self.gaps)
@@ -29,9 +32,13 @@ class Attempts:
         self.tolerance = problem.rounding * spread + 2e-6 * scores.abs().amax(1)
         self.aim = -self.tolerance
         if problem.noisy:
-            self.aim = self.aim - 3 * (self._scores(self.everyone, problem, self.unit) - scores).abs().amax(1)
+            self.aim = self.aim - 3 * (self._clean_scores() - scores).abs().amax(1)
         self.done = (scores.argmax(1) == problem.labels) == problem.targeted
         self.done |= scores.isnan().any(1)
+
+    def _clean_scores(self) -> Tensor:
+        batches = self.problem.batches(len(self.everyone))
+        return torch.cat([self._scores(rows, self.problem.take(rows), self.unit[rows]) for rows in batches])
 
     def _scores(self, rows: Tensor, problem: Problem, unit: Tensor) -> Tensor:
         self.tally.forwards.index_add_(0, rows, torch.ones_like(rows))
@@ -53,9 +60,8 @@ class Attempts:
 
     def look(self, rows: Tensor, units: Tensor) -> Tensor:
         """Try the same few parameter vectors (M, D) on each row, without gradients. Returns margins (rows, M)."""
-        pairs = torch.arange(len(rows) * len(units), device=rows.device)
         found = []
-        for chunk in pairs.split(self.problem.capacity):
+        for chunk in self.problem.batches(len(rows) * len(units)):
             images = rows[chunk // len(units)]
             problem = self.problem.take(images)
             found.append(problem.gaps(self._scores(images, problem, units[chunk % len(units)])))
@@ -72,13 +78,21 @@ class Attempts:
         momentum: float,
         pace: Tensor | float = 1.0,
         rivals: Tensor | None = None,
+        stride: float = 0.0,
     ) -> None:
         """Take signed steps from `unit`, each row leaving at its first success or when its steps run out.
 
         :param sizes: The steps, as fractions of the budget.
         :param pace: A factor on the steps, for each parameter.
         :param rivals: For each row, which of its gaps to close. By default, the narrowest at each step.
+        :param stride: Lengthen a step up to this where a linear model says that the boundary is farther off.
         """
+        if len(rows) > self.problem.capacity:
+            for part in self.problem.batches(len(rows)):
+                self.descend(
+                    rows[part], unit[part], sizes, momentum, pace, rivals if rivals is None else rivals[part], stride
+                )
+            return
         problem, lower, upper = self.problem.take(rows), self.box.lower[rows], self.box.upper[rows]
         unit, velocity = unit.clamp(lower, upper), torch.zeros_like(unit)
         left = self.max_iter - self.tally.gradients
@@ -93,7 +107,10 @@ class Attempts:
             if rivals is not None and step == len(sizes):
                 self.promise[rows, rivals] = (pace * slope * (unit - torch.where(slope > 0, lower, upper))).sum(1)
             velocity = torch.addcdiv(momentum * velocity, slope, slope.abs().mean(1, keepdim=True) + 1e-38)
-            unit = (unit - size * pace * velocity.sign()).clamp(lower, upper)
+            length = size * pace
+            if stride:
+                length = (OVERSHOOT * loss.detach() / slope.abs().sum(1)).nan_to_num(0.0).clamp(size, stride)[:, None]
+            unit = (unit - length * velocity.sign()).clamp(lower, upper)
             going = ~self.done & ((left > step) | (step == len(sizes)))
             keep = going[rows].nonzero()[:, 0]  # The step's one synchronisation with the device.
             if len(keep) < len(rows):

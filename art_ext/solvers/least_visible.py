@@ -45,9 +45,12 @@ def least_visible(
             rows = broken & near[:, max(rank, 1)] & (trial > 1)
             quietest.slide(rows, found.unit, trial, order[:, rank])
     quietest.slide(broken, quietest.unit, limit - found.tally.gradients)
-    with torch.no_grad():
-        before, after = (reported(problem.x, box.render(problem, unit)) for unit in (found.unit, quietest.unit))
-    return Solution(box.params(torch.where((after < before)[:, None], quietest.unit, found.unit)), found.tally)
+    for rows in problem.batches(len(steps)):
+        part = problem.take(rows)
+        with torch.no_grad():
+            before, after = (reported(part.x, box.render(part, unit[rows])) for unit in (found.unit, quietest.unit))
+        found.unit[rows] = torch.where((after < before)[:, None], quietest.unit[rows], found.unit[rows])
+    return Solution(box.params(found.unit), found.tally)
 
 
 class _Quietest:
@@ -60,10 +63,12 @@ class _Quietest:
 
     def slide(self, chosen: Tensor, start: Tensor, steps: Tensor, rivals: Tensor | None = None) -> None:
         """Move the `chosen` images along the boundary, with `rivals` or else with the nearest class."""
-        found, box = self.found, self.found.box
         rows = (chosen & (steps > 0)).nonzero()[:, 0]
-        if len(rows) == 0:
-            return
+        for part in self.found.problem.batches(len(rows)) if len(rows) else ():
+            self._slide(rows[part], start, steps, rivals)
+
+    def _slide(self, rows: Tensor, start: Tensor, steps: Tensor, rivals: Tensor | None) -> None:
+        found, box = self.found, self.found.box
         problem, unit, lower, upper = found.problem.take(rows), start[rows], box.lower[rows], box.upper[rows]
         distance_to = self.objective(problem.x)
         move, unit_power, slope_power = (torch.zeros_like(unit) for _ in range(3))

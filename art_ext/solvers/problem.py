@@ -1,5 +1,6 @@
 """One batch of images to attack, and what a solver hands back."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -35,6 +36,10 @@ class Problem:
     def take(self, rows: Tensor) -> "Problem":
         mask = None if self.mask is None else self.mask[rows]
         return replace(self, x=self.x[rows], labels=self.labels[rows], seeds=self.seeds[rows], mask=mask)
+
+    def batches(self, count: int) -> tuple[Tensor, ...]:
+        """The numbers below `count`, in even runs that the model can take at once."""
+        return torch.arange(count, device=self.x.device).tensor_split(max(1, math.ceil(count / self.capacity)))
 
     def render(self, threat: Threat, params: Sequence[Tensor]) -> Tensor:
         return threat.render(self.x, params, self.pixel_range, self.mask)

@@ -33,7 +33,7 @@ class Round:
 
 STEPS_PER_SEARCH = 500
 MOMENTUM = 0.3
-GENTLE_STEPS, GENTLE_SIZES = 15, (0.03, 0.32)
+GENTLE_STEPS, GENTLE_SIZES, GENTLE_STRIDE = 10, (0.02, 0.28), 0.33
 # Which class gives way matters more than how long one is pushed, so many get a little and few get a lot.
 ROUNDS = (
     Round(steps=2, first=2.0, rivals=9, reach=2.5, trust=0.0, start="pose"),
@@ -98,7 +98,7 @@ def _escalate(best: Attempts, steps: int) -> None:
     gentle = min(round(GENTLE_STEPS * max(effort, 1.0)), steps // 2)
     rows = best.open().nonzero()[:, 0]
     if gentle and len(rows):
-        best.descend(rows, best.unit[rows], np.linspace(*GENTLE_SIZES, gentle).tolist(), MOMENTUM)
+        best.descend(rows, best.unit[rows], np.linspace(*GENTLE_SIZES, gentle).tolist(), MOMENTUM, stride=GENTLE_STRIDE)
     poses = _look_at_poses(best, patience)
     has_poses = best.box.vector(stage.candidates() is not None for stage in best.box.threat.stages) > 0
     pace = torch.where(has_poses, POSE_PACE, best.box.radius.new_ones(()))
