@@ -8,7 +8,6 @@ chapters:
   - file: accuracy
   - file: distortion
   - file: tradeoff
-  - file: training
   - file: deviations
   - file: rebuilding
   - file: citing

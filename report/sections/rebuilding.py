@@ -6,31 +6,25 @@ import pandas as pd
 
 from report.evidence import Evidence
 from report.exhibits import Section, markdown_table
+from report.experiments.attacks import PASS_COLUMNS
 from report.experiments.plan import PROFILES, plan
 from report.store import Experiment
-from report.wording import MISSING, count, digits
-
-# Milliseconds per image on two CPU cores. A ResNet-32 pass is the first pair and a ResNet-50 pass the second.
-GRADIENT_MS, FORWARD_MS = 1.3, 0.5
-IMAGENET_GRADIENT_MS, IMAGENET_FORWARD_MS = 100, 40
-METRIC_STEP_MS = {"ssim": 0.1, "lpips": 6}
+from report.wording import count, digits
 
 
 def section(evidence: Evidence) -> Section:
-    costs = pd.DataFrame.from_dict({name: _cost(name, own) for name, own in evidence.experiments.items()}, "index")
+    costs = pd.DataFrame.from_dict({name: _cost(own) for name, own in evidence.experiments.items()}, "index")
     cells = pd.DataFrame(
         {
             "Experiment": costs.index,
             "Device": costs["device"],
             "Gradient passes": costs["gradient_passes"].map(count),
             "Forward passes": costs["forward_passes"].map(count),
-            "Measured (min)": (costs["seconds"] / 60).map("{:.1f}".format),
-            "Two cores, estimated (min)": (costs["estimate"] / 60).map(lambda m: f"{m:.0f}" if m else MISSING),
+            "Minutes": (costs["seconds"] / 60).map("{:.1f}".format),
         }
     )
     scaled = {
-        profile: costs[["gradient_passes", "forward_passes", "estimate"]].mul(_scale(evidence, profile), axis=0).sum()
-        for profile in PROFILES
+        profile: costs[[*PASS_COLUMNS, "seconds"]].mul(_scale(evidence, profile), axis=0).sum() for profile in PROFILES
     }
     profiles = pd.DataFrame(
         {
@@ -39,7 +33,7 @@ def section(evidence: Evidence) -> Section:
             "Compared images": count(len(PROFILES[name].compared)),
             "Gradient passes (millions)": digits(total["gradient_passes"] / 1e6, 2),
             "Forward passes (millions)": digits(total["forward_passes"] / 1e6, 2),
-            "Two cores, estimated (h)": digits(total["estimate"] / 3600, 2),
+            "Hours": digits(total["seconds"] / 3600, 2),
         }
         for name, total in scaled.items()
     )
@@ -49,7 +43,6 @@ def section(evidence: Evidence) -> Section:
         "costs": markdown_table(cells, labels=2),
         "profiles": markdown_table(profiles),
         "machines": markdown_table(machines.value_counts(sort=False).reset_index(name="Shards"), labels=6),
-        "milliseconds": (GRADIENT_MS, FORWARD_MS, IMAGENET_GRADIENT_MS, IMAGENET_FORWARD_MS, METRIC_STEP_MS["lpips"]),
         "warned": [
             name for own in evidence.experiments.values() for name, s in own.shards.items() if s.get("warnings")
         ],
@@ -58,20 +51,12 @@ def section(evidence: Evidence) -> Section:
     return Section([], facts)
 
 
-def _cost(name: str, experiment: Experiment) -> dict[str, object]:
-    shards, records = experiment.shards.values(), experiment.records
-    gradients = forwards = milliseconds = 0
-    if "gradient_passes" in records:
-        gradients, forwards = records["gradient_passes"].sum(), records["forward_passes"].sum()
-        step, look = (IMAGENET_GRADIENT_MS, IMAGENET_FORWARD_MS) if name == "imagenet" else (GRADIENT_MS, FORWARD_MS)
-        metric = (records["gradient_passes"] * records["method"].map(METRIC_STEP_MS)).sum()
-        milliseconds = step * gradients + look * forwards + metric
+def _cost(experiment: Experiment) -> dict[str, object]:
+    shards = experiment.shards.values()
     return {
         "device": ", ".join(dict.fromkeys(shard["device"] for shard in shards)),
         "seconds": sum(shard["seconds"] for shard in shards),
-        "gradient_passes": gradients,
-        "forward_passes": forwards,
-        "estimate": milliseconds / 1000,
+        **experiment.records.reindex(columns=PASS_COLUMNS).sum().to_dict(),
     }
 
 
