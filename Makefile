@@ -1,54 +1,56 @@
 # Uses the active virtual or conda environment, or else makes .venv.
 PREFIX := $(or $(VIRTUAL_ENV),$(CONDA_PREFIX),$(CURDIR)/.venv)
 PYTHON := "$(PREFIX)/bin/python"
-INSTALL := $(PYTHON) -m pip install --quiet
 PROFILE ?= default
 ARGS ?=
 
+# Runs pip once for each set of requirements, so that later runs start at once and work offline.
+define install
+@test -x $(PYTHON) || python3 -m venv "$(PREFIX)"
+@stamp="$(PREFIX)/.art-ext-$$(echo '$(CURDIR) $(1)' | cat - pyproject.toml */requirements.txt | cksum | cut -d' ' -f1)"; \
+test -e "$$stamp" || { echo 'Installing $(1)' && $(PYTHON) -m pip install --quiet $(1) && touch "$$stamp"; }
+endef
+
 .DEFAULT_GOAL := report
-.PHONY: help report reproduce demo train bench test test-gpu lint environment test-tools
+.PHONY: help report reproduce demo train bench test test-gpu lint
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
-report: environment ## Redraw every figure and table from the stored results, and build the book (default)
-	$(INSTALL) -e . -r report/requirements.txt
+report: ## Redraw every figure and table from the stored results, and build the book (default)
+	$(call install,-e . -r report/requirements.txt)
 	$(PYTHON) -m report.build
 
-reproduce: environment ## Recompute those results (PROFILE=quick, default or full; options in ARGS)
-	$(INSTALL) -e ".[dask]"
+reproduce: ## Recompute those results (PROFILE=quick, default or full; options in ARGS)
+	$(call install,-e ".[dask]")
 	$(PYTHON) -m report.reproduce --profile $(PROFILE) $(ARGS)
 
-demo: environment ## Attack six photographs under the six threats
-	$(INSTALL) -e .
+demo: ## Attack six photographs under the six threats
+	$(call install,-e .)
 	$(PYTHON) -m art_ext.demo
 
-train: environment ## Fine-tune the paper's two defended networks (options in ARGS)
-	$(INSTALL) -e .
+train: ## Fine-tune the paper's two defended networks (options in ARGS)
+	$(call install,-e .)
 	$(PYTHON) -m report.training $(ARGS)
 
-bench: environment ## Measure strength and speed beside other libraries (options in ARGS)
-	$(INSTALL) -e ".[dask]"
-	$(INSTALL) --no-deps -r benchmarks/requirements.txt
+bench: ## Measure strength and speed beside other libraries (options in ARGS)
+	$(call install,-e ".[dask]")
+	$(call install,--no-deps -r benchmarks/requirements.txt)
 	$(PYTHON) -m benchmarks.attacks $(ARGS)
 	$(PYTHON) -m benchmarks.scaling
 	$(PYTHON) -m benchmarks.scale_out
 
-test: test-tools ## Run the tests
+test: ## Run the tests
+	$(call install,-e ".[test]")
 	$(PYTHON) -m pytest -m "not gpu" $(ARGS)
 
-test-gpu: test-tools ## Check the promises on CUDA
+test-gpu: ## Check the promises on CUDA
+	$(call install,-e ".[test]")
 	$(PYTHON) -c "import sys, torch; torch.cuda.is_available() or sys.exit('PyTorch sees no CUDA device.')"
 	$(PYTHON) -m pytest -m gpu $(ARGS)
 
-lint: environment ## Run ruff and mypy
-	$(INSTALL) -e ".[dask,lint]"
+lint: ## Run ruff and mypy
+	$(call install,-e ".[lint]")
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy
-
-test-tools: environment
-	$(INSTALL) -e ".[test]"
-
-environment:
-	@test -x $(PYTHON) || python3 -m venv "$(PREFIX)"

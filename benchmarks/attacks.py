@@ -27,8 +27,11 @@ PEERS: list[tuple[str, str, Callable[[PyTorchClassifier], peers.Attack], bool]] 
     ("δ+StAdv", "recoloradv", partial(peers.recoloradv, name="stadv+delta"), True),
     ("affine", "grid", peers.pose_grid, True),
 ]
-PARTS = {"δ+StAdv": ("δ", "StAdv"), "δ+affine": ("δ", "affine")}
-PARTS["δ+StAdv+affine"] = ("δ", "StAdv", "affine", "δ+StAdv", "δ+affine")
+PARTS = {
+    "δ+StAdv": ["δ", "StAdv"],
+    "δ+affine": ["δ", "affine"],
+    "δ+StAdv+affine": ["δ", "StAdv", "affine", "δ+StAdv", "δ+affine"],
+}
 
 
 class Bench:

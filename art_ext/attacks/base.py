@@ -101,7 +101,7 @@ class ThreatAttack(EvasionAttack):
         try:
             super().set_params(**kwargs)
         except Exception:
-            vars(self).update(before)
+            self.__dict__ = before
             raise
 
     def _check_params(self) -> None:

@@ -63,7 +63,7 @@ class PaperThreatAttack(BudgetAttack):
         return self._threat(eps, _one_if_equal(np.array([width - 1, height - 1]) / PAPER_SIDES_PER_SHIFT))
 
     def _threat(self, eps: Budget, pixels: Budget) -> Threat:
-        def budget(name: str, default: Budget) -> Any:
+        def budget(name: str, default: Any) -> Any:
             value = getattr(self, name)
             return as_budget(name, default if value is None else value)
 

@@ -75,7 +75,7 @@ class ComposedTrainer(Trainer):
             raise ValueError("The classifier has no optimiser. Build it with `optimizer=`.")
         loss_on_logits(classifier.loss)
         super().__init__(classifier)
-        self.threats = tuple(threat) if isinstance(threat, Sequence) and len(threat) else (threat,)
+        self.threats: tuple[Any, ...] = tuple(threat) if isinstance(threat, Sequence) and len(threat) else (threat,)
         for each in self.threats:
             check_threat(each)
         inputs.check_count("attack_steps", attack_steps, 1)
@@ -89,7 +89,7 @@ class ComposedTrainer(Trainer):
         self.checkpoint = None if checkpoint is None else Path(checkpoint)
         self.history: list[dict[str, float]] = []
 
-    def fit(  # type: ignore[override]
+    def fit(
         self,
         x: Any,
         y: Any,
@@ -183,8 +183,10 @@ class ComposedTrainer(Trainer):
                     loss = torch.stack(losses).mean().item()
                     if not math.isfinite(loss):
                         raise FloatingPointError(f"The loss is {loss} in epoch {epoch}. Lower the learning rate.")
-                    if scheduler is not None:
-                        scheduler.step(*[loss] * isinstance(scheduler, ReduceLROnPlateau))
+                    if isinstance(scheduler, ReduceLROnPlateau):
+                        scheduler.step(loss)
+                    elif scheduler is not None:
+                        scheduler.step()
                     self._report(state, monitored, validation is not None, loss, time.perf_counter() - started)
         state.adopt_average()
 
