@@ -56,7 +56,8 @@ class Pages:
         if isinstance(exhibit, FigureExhibit):
             options = f":name: {name}\n:width: {'100%' if exhibit.is_wide else '420px'}"
             return f":::{{figure}} figures/{name}.png\n{options}\n:alt: {name}\n\n{caption}\n:::"
-        table = markdown_table(exhibit.cells, exhibit.labels)
+        # A narrow cell may wrap before its interval, but not inside it.
+        table = markdown_table(exhibit.cells, exhibit.labels).replace(", ", ",&nbsp;")
         return f":::{{table}} {caption}\n:name: {name}\n:class: numbers\n\n{table}\n:::"
 
 

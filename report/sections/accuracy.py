@@ -10,7 +10,7 @@ from report.experiments.plan import COMBINATION, FIRST_UNTUNED, PARTS, THREATS
 from report.wording import METHODS, NETWORKS, count, estimate, points, span
 
 CLEAN = "none"
-RECONSTRUCTION = "It reconstructs the experiments from the authors' public code and is not a table of the paper."
+RECONSTRUCTION = "This table reconstructs the experiments from the authors' public code and is not from the paper."
 
 
 def section(evidence: Evidence) -> Section:

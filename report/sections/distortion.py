@@ -39,7 +39,7 @@ def section(evidence: Evidence) -> Section:
     for network, name in TABLE_NAMES.items():
         subject = f"the {NETWORKS[network]} ResNet-32, on CIFAR-10 test images {span(paper['image'])}"
         exhibits.append(_table(name, subject, where(cifar10, network=network)))
-    subject = f"{evidence.imagenet_model}, on {imagenet['images'].max()} ImageNet photographs"
+    subject = f"{evidence.imagenet_model}, on the first {imagenet['images'].max()} packaged ImageNet photographs"
     exhibits.append(_table("table-distortion-imagenet", subject, imagenet))
     facts = {
         "cifar10": cifar10.set_index(["network", "attack", "method"]).sort_index(),
