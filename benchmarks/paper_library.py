@@ -18,7 +18,7 @@ FIRST_IMAGE = 2000
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--images", type=int, default=100)
+    parser.add_argument("--images", type=int, default=50)
     parser.add_argument("--out", type=Path, default=Path("out/paper_library.csv"))
     args = parser.parse_args()
     x, y = (values[FIRST_IMAGE:] for values in load_cifar10(count=FIRST_IMAGE + args.images))
