@@ -1,0 +1,139 @@
+"""The arithmetic behind the report's tables and verdicts, and the files that it exports."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+
+from report.evidence import Evidence
+from report.exhibits import FigureExhibit, TableExhibit, markdown_table
+from report.pages import BOOK
+from report.sections import accuracy, claims, contrast, galleries, theory, tradeoff
+from report.store import COMMITTED, ROOT
+from report.style import paper_style
+from report.wording import digits
+
+FAILED, WRONG = "failed", "wrong"
+
+
+def records(**runs):
+    """Records from each threat's 1 - SSIM per image."""
+    names = {"delta": "δ", "flow": "StAdv", "both": "δ+StAdv"}
+    return pd.DataFrame(
+        {
+            "network": "normal",
+            "attack": names[threat],
+            "image": image,
+            "label": 0,
+            "clean_prediction": int(value == WRONG),
+            "prediction": int(value != FAILED),
+            "success": value != FAILED,
+            "ssim": {FAILED: 1, WRONG: np.nan}[value] if isinstance(value, str) else 1 - value,
+        }
+        for threat, values in runs.items()
+        for image, value in enumerate(values)
+    )
+
+
+MIXED = records(
+    delta=[0.4, FAILED, FAILED, 0.1, FAILED, WRONG],
+    flow=[0.2, 0.3, FAILED, FAILED, FAILED, WRONG],
+    both=[0.1, 0.1, 0.5, FAILED, FAILED, WRONG],
+)
+
+
+def test_the_ratio_takes_the_better_part_and_counts_failures_as_infinite():
+    assert tradeoff.quieter_by(MIXED, "ssim").to_dict() == pytest.approx({0: 2, 1: 3, 2: np.inf, 3: 0})
+
+
+def test_accuracy_counts_images_that_are_right_before_and_after():
+    expected = {"none": 5 / 6, "δ": 3 / 6, "StAdv": 3 / 6, "δ+StAdv": 2 / 6}
+    assert accuracy.accuracies(MIXED).loc["normal", "accuracy"].to_dict() == pytest.approx(expected)
+    assert accuracy.beyond_the_parts(MIXED) == {"only_combination": 1, "only_a_part": 1}
+
+
+def test_a_gallery_prefers_the_papers_successes_and_puts_wrong_images_last():
+    paper = records(delta=[WRONG, FAILED, FAILED, 0.1, 0.1]).assign(method="paper")
+    search = records(delta=[WRONG, FAILED, 0.2, 0.2, FAILED]).assign(method="search")
+    cells = galleries.shown_cells(pd.concat([paper, search]), ["δ"])
+    assert cells["method"].tolist() == ["paper", "paper", "search", "paper", "paper"]
+    assert galleries.ranking(cells).tolist() == [3, 4, 2, 1, 0]
+
+
+@pytest.fixture(scope="module")
+def evidence():
+    return Evidence(COMMITTED)
+
+
+@pytest.mark.parametrize(
+    ("change", "key", "expected"),
+    [
+        ({}, "lemma1", claims.HOLDS),
+        ({"lemma1_error": 0.5}, "lemma1", claims.FAILS),
+        ({"lemma2_violations": 1}, "lemma2", claims.FAILS),
+        ({"lemma3_violations": 1}, "lemma3", claims.FAILS),
+        ({}, "theorem1", claims.CORRECTED),
+        ({"ties_within_delta": 0}, "theorem1", claims.HOLDS),
+        ({"witnessed": 1}, "theorem1", claims.FAILS),
+    ],
+)
+def test_the_verdicts_on_the_theory_follow_the_measurements(evidence, change, key, expected):
+    found = claims.on_theory(theory.section(evidence).facts | change)
+    assert {claim.key: claim.verdict for claim in found}[key] == expected
+
+
+@pytest.mark.parametrize(
+    ("lacking", "expected"),
+    [([0, 0, 0, 0], claims.HOLDS), ([0, 0, 9, 9], claims.CORRECTED), ([1, 1, 9, 9], claims.FAILS)],
+)
+def test_the_verdict_on_every_image_follows_the_counts(evidence, lacking, expected):
+    facts = contrast.section(evidence).facts
+    facts["readings"] = facts["readings"].assign(lacking_as_printed=lacking)
+    assert {claim.key: claim.verdict for claim in claims.on_contrast(facts)}["both_kinds"] == expected
+
+
+def test_the_committed_accuracy_table_comes_from_the_committed_results(evidence, tmp_path):
+    (table,) = accuracy.section(evidence).exhibits
+    table.save(tmp_path)
+    for name in table.files:
+        assert (tmp_path / name).read_bytes() == (ROOT / "figures" / name).read_bytes(), "Run `make report`."
+
+
+def test_a_figure_is_saved_with_truetype_fonts_and_the_same_bytes_each_time(tmp_path):
+    def saved():
+        with paper_style():
+            figure = Figure(figsize=(3, 2), layout="constrained")
+            figure.subplots().set(xlabel="δ")
+            exhibit = FigureExhibit("plot", "A caption.", figure)
+            exhibit.save(tmp_path)
+        return {name: (tmp_path / name).read_bytes() for name in exhibit.files}
+
+    files = saved()
+    assert files == saved()
+    assert b"/FontFile2" in files["plot.pdf"]
+    assert not re.search(rb"/Type3|CreationDate", files["plot.pdf"])
+    assert rb"\label{fig:plot}" in files["plot.tex"]
+
+
+def test_text_stays_text_in_a_table(tmp_path):
+    cells = pd.DataFrame({"Model": ["=a_b|c"], "Share": ["5%"]})
+    TableExhibit("table", "δ & 100%", cells, cells).save(tmp_path)
+    latex = (tmp_path / "table.tex").read_text()
+    assert r"\caption{$\delta$ \& 100\%}" in latex
+    assert r"=a\_b\textbar{}c & 5\% \\" in latex
+    assert "'=a_b|c" in (tmp_path / "table.csv").read_text()
+    assert markdown_table(cells).splitlines()[-1] == r"| =a\_b\|c | 5% |"
+
+
+def test_numbers_keep_their_significant_digits():
+    values = [0.00012345, 0.1, 0.9996, 25, 1234.5, np.inf, np.nan]
+    assert [digits(value) for value in values] == ["0.000123", "0.100", "1.00", "25.0", "1230", "∞", "–"]
+
+
+@pytest.mark.parametrize("page", sorted(BOOK.glob("*.md")), ids=lambda page: page.name)
+def test_no_number_in_the_prose_is_typed(page):
+    not_prose = r"\A---.*?---|```.*?```|`.*?`|\{\{.*?\}\}|\{%.*?%\}|\$\$.*?\$\$|\$.*?\$|^:[^\n]*|\]\(.*?\)"
+    names = r"(Figures?|Lemma|Theorem) \d( to \d)?|CIFAR-10|ResNet-32|TF32|arXiv:[\d.]+"
+    assert re.findall(r"\S*\d\S*", re.sub(f"{not_prose}|{names}", "", page.read_text("utf-8"), flags=re.S | re.M)) == []
