@@ -3,7 +3,7 @@ import pytest
 import torch
 from toys import THREATS, Net, images, linear, toy, wrap
 
-from art_ext import ComposedAttack, Delta, Flow, PerceptualAttack, metrics
+from art_ext import Affine, ComposedAttack, Delta, Flow, PerceptualAttack, metrics
 from art_ext.data import load_cifar10
 from art_ext.models import cifar10_classifier
 
@@ -86,3 +86,13 @@ def test_on_a_real_network_it_is_five_times_quieter_and_keeps_out_of_the_border(
     assert after < before / 5
     energy = (quiet.x_adv - x)[broken] ** 2
     assert energy[..., 2:-2, 2:-2].mean() > 0.9 * energy.mean()
+
+
+def test_allowing_a_pose_as_well_does_not_make_the_result_louder(data_folder):
+    (x, y), classifier = load_cifar10(count=8), cifar10_classifier("stadv_delta")
+    without = Delta(8 / 255) >> Flow(0.775)
+    results = (
+        PerceptualAttack(classifier, threat).generate(x, y) for threat in (without, without >> Affine(7.5, 0.775))
+    )
+    part, whole = (np.median(1 - metrics.ssim(x, x_adv)) for x_adv in results)
+    assert whole < 1.2 * part

@@ -42,6 +42,11 @@ class Box:
         parts = [np.broadcast_to(part, shape).ravel() for part, shape in zip(per_stage, self.shapes, strict=True)]
         return torch.as_tensor(np.concatenate(parts), dtype=self._like.dtype, device=self._like.device)
 
+    @property
+    def is_pose(self) -> Tensor:
+        """Which parameters belong to a stage with candidates: (D,)."""
+        return self.vector(stage.candidates() is not None for stage in self.threat.stages) > 0
+
     def split(self, flat: Tensor) -> list[Tensor]:
         """A view of (N, D) for each stage, in its shape."""
         parts = flat.split(self.sizes, dim=1)

@@ -36,6 +36,11 @@ def least_visible(
     broken = found.done & (found.margin < found.clean_margin)
     quietest = _Quietest(found, objective)
     limit = found.tally.gradients + steps
+    # A pose moves every edge, and the other stages then spend their budget on hiding that. So where there
+    # are other stages, they first try alone.
+    is_pose = box.is_pose
+    mixed = bool(is_pose.any() & ~is_pose.all())
+    moving = ~is_pose if mixed else torch.ones_like(is_pose)
     # The nearest class in logits need not be the nearest in the metric, so try a few before settling.
     gaps, order = found.clean_gaps.sort(dim=1, stable=True)
     trial = (TRIAL_SHARE * steps).long()
@@ -43,8 +48,10 @@ def least_visible(
         near = gaps[:, :RIVALS] < RIVAL_REACH * gaps[:, :1]
         for rank in range(min(RIVALS, gaps.shape[1] - 1)):
             rows = broken & near[:, max(rank, 1)] & (trial > 1)
-            quietest.slide(rows, found.unit, trial, order[:, rank])
-    quietest.slide(broken, quietest.unit, limit - found.tally.gradients)
+            quietest.slide(rows, found.unit, trial, moving, order[:, rank])
+    if mixed:
+        quietest.slide(broken, quietest.unit, (limit - found.tally.gradients) // 2, moving)
+    quietest.slide(broken, quietest.unit, limit - found.tally.gradients, torch.ones_like(is_pose))
     for rows in problem.batches(len(steps)):
         part = problem.take(rows)
         with torch.no_grad():
@@ -61,13 +68,16 @@ class _Quietest:
         self.unit = found.unit.clone()
         self.distance = torch.full_like(found.margin, torch.inf)
 
-    def slide(self, chosen: Tensor, start: Tensor, steps: Tensor, rivals: Tensor | None = None) -> None:
-        """Move the `chosen` images along the boundary, with `rivals` or else with the nearest class."""
+    def slide(self, chosen: Tensor, start: Tensor, steps: Tensor, moving: Tensor, rivals: Tensor | None = None) -> None:
+        """Move the `chosen` images along the boundary, with `rivals` or else with the nearest class.
+
+        :param moving: False for the parameters to hold at zero.
+        """
         rows = (chosen & (steps > 0)).nonzero()[:, 0]
         for part in self.found.problem.batches(len(rows)) if len(rows) else ():
-            self._slide(rows[part], start, steps, rivals)
+            self._slide(rows[part], start * moving, steps, moving, rivals)
 
-    def _slide(self, rows: Tensor, start: Tensor, steps: Tensor, rivals: Tensor | None) -> None:
+    def _slide(self, rows: Tensor, start: Tensor, steps: Tensor, moving: Tensor, rivals: Tensor | None) -> None:
         found, box = self.found, self.found.box
         problem, unit, lower, upper = found.problem.take(rows), start[rows], box.lower[rows], box.upper[rows]
         distance_to = self.objective(problem.x)
@@ -79,8 +89,8 @@ class _Quietest:
             image = box.render(problem, unit.requires_grad_())
             gaps, distance = problem.gaps(problem.scores(image)), distance_to(image)
             margin = gaps.amin(1) if rivals is None else gaps.gather(1, rivals[rows, None])[:, 0]
-            slope = torch.autograd.grad(distance.sum(), unit, retain_graph=True)[0].nan_to_num(0.0, 0.0, 0.0)
-            normal = found.tally.differentiate(rows, margin, image, unit)
+            slope = moving * torch.autograd.grad(distance.sum(), unit, retain_graph=True)[0].nan_to_num(0.0, 0.0, 0.0)
+            normal = moving * found.tally.differentiate(rows, margin, image, unit)
             unit, margin = unit.detach(), margin.detach()
             self._record(rows, unit, gaps.detach().amin(1), distance.detach())
 

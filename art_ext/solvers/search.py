@@ -100,7 +100,7 @@ def _escalate(best: Attempts, steps: int) -> None:
     if gentle and len(rows):
         best.descend(rows, best.unit[rows], np.linspace(*GENTLE_SIZES, gentle).tolist(), MOMENTUM, stride=GENTLE_STRIDE)
     poses = _look_at_poses(best, patience)
-    has_poses = best.box.vector(stage.candidates() is not None for stage in best.box.threat.stages) > 0
+    has_poses = best.box.is_pose
     pace = torch.where(has_poses, POSE_PACE, best.box.radius.new_ones(()))
     for number, plan in enumerate(ROUNDS):
         length = min(max(round(plan.steps * effort), min(plan.steps, 10)), steps - gentle)
