@@ -1,8 +1,11 @@
 """The search against closed forms, against its own parts, and on the real networks."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
+from scipy import ndimage
 from toys import SHAPE, THREATS, Brightness, images, linear, toy, wrap
 
 from art_ext import Affine, ComposedAttack, Delta, DeltaAttack, DeltaStAdvAffineAttack, Flow, PerceptualAttack
@@ -36,6 +39,21 @@ def test_a_users_threat_reaches_both_ends_of_uneven_bounds():
     result = ComposedAttack(classifier, Brightness(darker=1e-4, lighter=3e-4)).run(x, y)
     expected = np.where(slopes[np.arange(len(x)), 1 - y].sum(1) > 0, -1e-4, 3e-4)
     np.testing.assert_allclose(result.params[0].ravel()[~result.success], expected[~result.success], rtol=1e-3)
+
+
+@pytest.mark.parametrize("options", [{}, {"early_stop": False}])
+def test_a_flow_gets_all_that_a_linear_model_allows(options):
+    classifier, x, y, gaps, slopes = linear(2, count=64)
+    rows, pixels = np.arange(len(x)), 0.002
+    slope = slopes[rows, 1 - y].reshape(x.shape)
+    offsets = itertools.product([0], [0], *[(-pixels, 0, pixels)] * 2)
+    changes = [(slope * (ndimage.shift(x, offset, order=1, mode="nearest") - x)).sum(1) for offset in offsets]
+    most = np.min(changes, 0).sum((1, 2))
+    result = ComposedAttack(classifier, Flow(pixels), **options).run(x, y)
+    resists = gaps[rows, 1 - y] + most > 0
+    assert resists.sum() > 16
+    np.testing.assert_array_equal(result.success, ~resists)
+    np.testing.assert_allclose((slope * (result.x_adv - x)).sum((1, 2, 3))[resists], most[resists], rtol=0.01)
 
 
 def test_each_image_reaches_its_own_target():

@@ -117,3 +117,26 @@ def test_composition_is_flat_ordered_and_immutable():
 def test_bad_budgets_are_named(build, name):
     with pytest.raises((ValueError, TypeError), match=name):
         build()
+
+
+@pytest.mark.parametrize("shape", [(3, 5, 7), (1, 1, 4), (2, 1, 1)])
+@pytest.mark.parametrize("pixels", [0.4, 1, (0.775, 0), (0.2, 0.9)])
+def test_no_flow_on_a_fine_grid_beats_the_optimum(shape, pixels):
+    x, slope, flow = noise(2, *shape), noise(2, *shape, seed=1) - 0.5, Flow(pixels)
+    across, down = np.broadcast_to(pixels, 2)
+
+    def loss(params):
+        return (slope * flow.apply(x, params.expand(2, 2, *shape[1:]), UNIT)).sum(1)
+
+    grid = torch.cartesian_prod(*(reach * torch.linspace(-1, 1, 11, dtype=x.dtype) for reach in (across, down)))
+    lowest = torch.stack([loss(offset.view(1, 2, 1, 1)) for offset in grid]).amin(0)
+    optimum = flow.optimum(x, slope)
+    torch.testing.assert_close(loss(optimum), lowest)
+    assert optimum[:, 0].abs().max() <= across
+    assert optimum[:, 1].abs().max() <= down
+    assert not flow.optimum(x, 0 * slope).any()
+
+
+def test_a_flow_that_leaves_the_image_has_the_gradient_of_the_edge():
+    x, flow = noise(2, 2, 3, 4), 7 * noise(2, 2, 3, 4, seed=1) - 3.5
+    assert torch.autograd.gradcheck(lambda *a: Flow(4).apply(*a, UNIT), [x.requires_grad_(), flow.requires_grad_()])

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from art_ext.solvers.box import Box
+from art_ext.solvers.heading import Heading
 from art_ext.solvers.problem import Problem, Tally
 from art_ext.threats import Threat
 
@@ -80,7 +81,7 @@ class Attempts:
         rivals: Tensor | None = None,
         stride: float = 0.0,
     ) -> None:
-        """Take signed steps from `unit`, each row leaving at its first success or when its steps run out.
+        """Take steps from `unit`, each row leaving at its first success or when its steps run out.
 
         :param sizes: The steps, as fractions of the budget.
         :param pace: A factor on the steps, for each parameter.
@@ -93,29 +94,25 @@ class Attempts:
                     rows[part], unit[part], sizes, momentum, pace, rivals if rivals is None else rivals[part], stride
                 )
             return
-        problem, lower, upper = self.problem.take(rows), self.box.lower[rows], self.box.upper[rows]
-        unit, velocity = unit.clamp(lower, upper), torch.zeros_like(unit)
-        left = self.max_iter - self.tally.gradients
+        heading = Heading(self.problem, self.box, rows, momentum)
+        unit, left = unit.clamp(heading.lower, heading.upper), self.max_iter - self.tally.gradients
         for step, size in enumerate(sizes, start=1):
-            unit.requires_grad_()
-            image = self.box.render(problem, unit)
-            gaps = problem.gaps(problem.scores(image))
+            gaps = heading.problem.gaps(self.problem.scores(heading.render(unit)))
             loss = gaps.amin(1) if rivals is None else gaps.gather(1, rivals[:, None])
-            slope = self.tally.differentiate(rows, loss, image, unit)
-            unit = unit.detach()
+            slope = heading.aim(loss, self.tally)
             self.record(rows, unit, gaps.detach())
             if rivals is not None and step == len(sizes):
-                self.promise[rows, rivals] = (pace * slope * (unit - torch.where(slope > 0, lower, upper))).sum(1)
-            velocity = torch.addcdiv(momentum * velocity, slope, slope.abs().mean(1, keepdim=True) + 1e-38)
+                corner = torch.where(slope > 0, heading.lower, heading.upper)
+                self.promise[rows, rivals] = (pace * slope * (unit - corner)).sum(1)
             length = size * pace
             if stride:
                 length = (OVERSHOOT * loss.detach() / slope.abs().sum(1)).nan_to_num(0.0).clamp(size, stride)[:, None]
-            unit = (unit - length * velocity.sign()).clamp(lower, upper)
-            going = ~self.done & ((left > step) | (step == len(sizes)))
+            unit = heading.step(length)
+            going = ~self.done if step == len(sizes) else ~self.done & (left > step)
             keep = going[rows].nonzero()[:, 0]  # The step's one synchronisation with the device.
             if len(keep) < len(rows):
                 if len(keep) == 0:
                     return
-                rows, unit, velocity, lower, upper = (t[keep] for t in (rows, unit, velocity, lower, upper))
-                problem, rivals = problem.take(keep), None if rivals is None else rivals[keep]
-        self.record(rows, unit, problem.gaps(self._scores(rows, problem, unit)))
+                heading.keep(keep)
+                rows, unit, rivals = heading.rows, unit[keep], None if rivals is None else rivals[keep]
+        self.record(rows, unit, heading.problem.gaps(self._scores(rows, heading.problem, unit)))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -24,6 +25,7 @@ class Box:
         upper = self.vector(stage.bounds()[1] for stage in threat.stages)
         radius = torch.maximum(-lower, upper)
         self.radius = torch.where(radius > 0, radius, 1)
+        self.radii = self.split(self.radius[None])
         lower, upper = lower.repeat(len(problem.x), 1), upper.repeat(len(problem.x), 1)
         for index, (least, most) in enumerate(zip(self.split(lower), self.split(upper), strict=True)):
             stage = threat.stages[index]
@@ -42,10 +44,14 @@ class Box:
         parts = [np.broadcast_to(part, shape).ravel() for part, shape in zip(per_stage, self.shapes, strict=True)]
         return torch.as_tensor(np.concatenate(parts), dtype=self._like.dtype, device=self._like.device)
 
-    @property
+    @cached_property
+    def candidates(self) -> list[ArrayLike | None]:
+        return [stage.candidates() for stage in self.threat.stages]
+
+    @cached_property
     def is_pose(self) -> Tensor:
         """Which parameters belong to a stage with candidates: (D,)."""
-        return self.vector(stage.candidates() is not None for stage in self.threat.stages) > 0
+        return self.vector(poses is not None for poses in self.candidates) > 0
 
     def split(self, flat: Tensor) -> list[Tensor]:
         """A view of (N, D) for each stage, in its shape."""

@@ -43,7 +43,7 @@ def paper_adam(problem: Problem, threat: Threat, max_iter: int) -> Solution:
             break
         penalties = (stage.penalty(values) for stage, values in zip(threat.stages, params, strict=True))
         loss = (gaps.amin(1) - best.aim[rows]).clamp(min=0) + sum(p for p in penalties if p is not None)
-        slope = best.tally.differentiate(rows, loss, image, unit) * per_unit
+        slope = best.tally.differentiate(rows, loss, image, unit)[0] * per_unit
         mean, square = mean.lerp(slope, 1 - BETAS[0]), square.lerp(slope**2, 1 - BETAS[1])
         spread = (square / (1 - BETAS[1] ** (step + 1))).sqrt() + EPSILON
         unit = (unit.detach() - rate * per_unit * mean / (1 - BETAS[0] ** (step + 1)) / spread).clamp(lower, upper)

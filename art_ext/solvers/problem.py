@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from art_ext.threats import PixelRange, Threat
+from art_ext.threats.base import Trace
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +42,8 @@ class Problem:
         """The numbers below `count`, in even runs that the model can take at once."""
         return torch.arange(count, device=self.x.device).tensor_split(max(1, math.ceil(count / self.capacity)))
 
-    def render(self, threat: Threat, params: Sequence[Tensor]) -> Tensor:
-        return threat.render(self.x, params, self.pixel_range, self.mask)
+    def render(self, threat: Threat, params: Sequence[Tensor], trace: Trace | None = None) -> Tensor:
+        return threat.render(self.x, params, self.pixel_range, self.mask, trace)
 
     def gaps(self, scores: Tensor) -> Tensor:
         """How far each way of meeting the goal is: one per class (inf at the label), or one for a target."""
@@ -74,13 +75,13 @@ class Tally:
         self.forwards = torch.zeros_like(problem.labels)
         self.dead_gradients = torch.zeros_like(problem.labels)
 
-    def differentiate(self, rows: Tensor, loss: Tensor, image: Tensor, unit: Tensor) -> Tensor:
-        """The gradient of the loss in `unit`, noting the rows for which the model gave none."""
-        image_slope, slope = torch.autograd.grad(loss.sum(), [image, unit], materialize_grads=True)
+    def differentiate(self, rows: Tensor, loss: Tensor, image: Tensor, *inputs: Tensor) -> list[Tensor]:
+        """The gradient of the loss in each of `inputs`, noting the rows for which the model gave none."""
+        image_slope, *slopes = torch.autograd.grad(loss.sum(), [image, *inputs], materialize_grads=True)
         size = image_slope.abs().sum((1, 2, 3))
-        self.gradients[rows] += 1
-        self.dead_gradients[rows] += ~((size > 0) & size.isfinite())
-        return slope.nan_to_num(0.0, 0.0, 0.0)
+        self.gradients.index_add_(0, rows, torch.ones_like(rows))
+        self.dead_gradients.index_add_(0, rows, (size.nan_to_num(0.0, 0.0) == 0).long())
+        return [slope.nan_to_num(0.0, 0.0, 0.0) for slope in slopes]
 
 
 @dataclass(frozen=True, eq=False)

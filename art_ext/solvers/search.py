@@ -18,9 +18,9 @@ from art_ext.threats import Chain, Threat
 class Round:
     """Descents with steps that decay from `first`, one against each of the `rivals` nearest classes.
 
-    An image takes part if its gap to that class is below `reach` times the margin that it has lost so far,
-    or below `trust` times what the gradient still promises (the Frank-Wolfe gap), which is large where the
-    loss is rough. All three are in logits, so the rule is free of the model's scale.
+    An image takes part if its gap to that class is below `reach` times the progress so far plus `trust`
+    times what a linear model still promises (the Frank-Wolfe gap), which is large where the loss is rough.
+    All three are in logits, so the rule is free of the model's scale.
     """
 
     steps: int
@@ -37,10 +37,10 @@ GENTLE_STEPS, GENTLE_SIZES, GENTLE_STRIDE = 10, (0.02, 0.28), 0.33
 # Which class gives way matters more than how long one is pushed, so many get a little and few get a lot.
 ROUNDS = (
     Round(steps=2, first=2.0, rivals=9, reach=2.5, trust=0.0, start="pose"),
-    Round(steps=6, first=2.0, rivals=5, reach=0.3, trust=1.0),
-    Round(steps=20, first=1.0, rivals=3, reach=0.08, trust=1.2, start="pose"),
-    Round(steps=70, first=2.0, rivals=2, reach=0.015, trust=1.0, start="random"),
-    Round(steps=115, first=1.0, rivals=2, reach=0.002, trust=0.4, start="random"),
+    Round(steps=6, first=2.0, rivals=9, reach=0.16, trust=0.8),
+    Round(steps=20, first=1.0, rivals=3, reach=0.07, trust=0.5, start="pose"),
+    Round(steps=55, first=2.0, rivals=2, reach=0.025, trust=0.15, start="random"),
+    Round(steps=110, first=2.0, rivals=1, reach=0.007, trust=0.08, start="random"),
 )
 POSES_PER_LOOK = 8
 POSE_REACH = 5.0
@@ -109,7 +109,8 @@ def _escalate(best: Attempts, steps: int) -> None:
         order = best.gaps.argsort(dim=1, stable=True)[:, : min(plan.rivals, max(classes - 1, 1))]
         for rank, rivals in enumerate(order.T):
             gap, promise = best.gaps[best.everyone, rivals], best.promise[best.everyone, rivals]
-            hopeful = _within(best, gap, plan.reach * patience) | (gap < plan.trust * patience * promise)
+            closed = best.clean_gaps[best.everyone, rivals] - gap
+            hopeful = _within(best, gap / patience - plan.trust * promise, plan.reach, closed)
             rows = (best.open() & hopeful).nonzero()[:, 0]
             if len(rows) == 0:
                 continue
@@ -122,10 +123,13 @@ def _escalate(best: Attempts, steps: int) -> None:
             best.descend(rows, start, sizes, MOMENTUM, pace, rivals[rows])
 
 
-def _within(best: Attempts, gap: Tensor, reach: float) -> Tensor:
-    """Whether the gap is small beside the progress made. No progress at all is no evidence of robustness."""
-    progress = best.clean_margin - best.margin
-    return (gap < reach * progress) | (progress <= best.tolerance)
+def _within(best: Attempts, gap: Tensor, reach: float, closed: Tensor | float = 0.0) -> Tensor:
+    """Whether the gap is small beside the margin lost, or beside how much of that gap has been `closed`.
+
+    No progress at all is no evidence of robustness.
+    """
+    lost = best.clean_margin - best.margin
+    return (gap < reach * lost.clamp(min=closed)) | (lost <= best.tolerance)
 
 
 def _look_at_poses(best: Attempts, patience: float) -> Tensor:

@@ -13,6 +13,8 @@ from torch import Tensor
 from art_ext.threats.pixels import PixelRange
 
 ImageShape = tuple[int, ...]
+Trace = dict[int, tuple[Tensor, Tensor]]
+"""By position, the images that enter and leave each stage."""
 
 
 class Threat(ABC):
@@ -29,18 +31,27 @@ class Threat(ABC):
         return Chain(self.stages + other.stages)
 
     def render(
-        self, x: Tensor, params: Sequence[Tensor], pixel_range: PixelRange, mask: Tensor | None = None
+        self,
+        x: Tensor,
+        params: Sequence[Tensor],
+        pixel_range: PixelRange,
+        mask: Tensor | None = None,
+        trace: Trace | None = None,
     ) -> Tensor:
         """Apply each stage with its parameters, clipping after each and rounding to levels at the end.
 
         :param x: Images (N, C, H, W).
         :param params: One tensor per stage, in that stage's units, with the image on the first axis.
         :param mask: False where a pixel must stay as it is.
+        :param trace: Filled in for the stages that are switched on.
         """
         image = x
-        for stage, values in zip(self.stages, params, strict=True):
+        for index, (stage, values) in enumerate(zip(self.stages, params, strict=True)):
             if not stage.is_off:
-                image = pixel_range.clip(stage.apply(image, values, pixel_range))
+                changed = stage.apply(image, values, pixel_range)
+                if trace is not None:
+                    trace[index] = image, changed
+                image = pixel_range.clip(changed)
                 if mask is not None:
                     image = torch.where(mask, image, x)
         image = pixel_range.round(image, x)
@@ -73,6 +84,15 @@ class Stage(Threat):
         """Parameters (M, *shape) to try without gradients, likeliest first, where the loss has many basins."""
         return None
 
+    @property
+    def has_optimum(self) -> bool:
+        """Whether solvers should head for `optimum` instead of following the gradient in the parameters."""
+        return False
+
+    def optimum(self, x: Tensor, slope: Tensor) -> Tensor:
+        """The parameters within the bounds that minimise the sum of `slope * apply(x, params)`."""
+        raise NotImplementedError(f"{type(self).__name__} sets `has_optimum`, so it must define `optimum`.")
+
     def room(self, x: Tensor, pixel_range: PixelRange, alone: bool) -> tuple[Tensor, Tensor] | None:
         """Tighter bounds per image for when this stage acts first, on `x` itself, or even `alone`."""
         return None
@@ -92,7 +112,7 @@ class Stage(Threat):
     @property
     def is_off(self) -> bool:
         """Whether the budget is zero."""
-        return not any(np.any(bound) for bound in self.bounds())
+        return not any(np.count_nonzero(bound) for bound in self.bounds())
 
 
 @dataclass(frozen=True, repr=False)

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
+from torch.nn.functional import pad
 
 from art_ext.threats.base import ImageShape, Stage, as_budget
 from art_ext.threats.pixels import PixelRange
@@ -54,6 +56,27 @@ class Flow(Stage):
         columns, rows = pixel_grid(x)
         across, down = params.unbind(1)
         return sample(x, columns + across, rows + down)
+
+    @property
+    def has_optimum(self) -> bool:
+        """Beyond a pixel, the way to the best offset leads through unrelated values."""
+        return bool(np.max(self.pixels) <= 1)
+
+    def optimum(self, x: Tensor, slope: Tensor) -> Tensor:
+        """Sampling is bilinear in each quadrant, so the best offset is one of nine: zero or a bound on each axis.
+
+        A gradient sees one quadrant only, and so misses the better side of many pixels.
+        """
+        across, down = np.broadcast_to(self.pixels, 2).tolist()
+        height, width = x.shape[2:]
+        neighbours = pad(x, (1, 1, 1, 1), mode="replicate").unfold(2, height, 1).unfold(3, width, 1)
+        values = (neighbours * slope[:, :, None, None]).sum(1)
+        values = values[:, 1:2].lerp(values, down)
+        values = values[:, :, 1:2].lerp(values, across).flatten(1, 2)
+        lowest, choice = values.min(1)
+        choice = torch.where(lowest < values[:, 4], choice, 4).to(x.dtype)
+        row = (choice / 3).floor()
+        return torch.stack([across * (choice - 3 * row - 1), down * (row - 1)], 1)
 
     def penalty(self, params: Tensor) -> Tensor:
         """StAdv's smoothness term: the distance between the flows of every pixel and its four neighbours."""

@@ -41,7 +41,9 @@ class PixelRange:
         """Clip, passing the gradient through so that a saturated pixel can come back."""
         if self.low is None:
             return x
-        return with_gradient_of(x.detach().clamp(*self.limits(x)), x)
+        clipped = x.clone()
+        clipped.detach().clamp_(*self.limits(x))
+        return clipped
 
     def to_levels(self, x: Tensor) -> Tensor:
         """Pixel values counted in levels above the lower bound."""
