@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from art_ext import Affine, metrics
+from art_ext.attacks.perceptual import BORDER_WEIGHT
 from art_ext.estimator import default_batch_size
 from art_ext.threats import PixelRange
 
@@ -125,6 +126,6 @@ def alma(classifier: PyTorchClassifier, steps: int) -> Attack:
     sys.modules.setdefault("visdom", ModuleType("visdom"))
     from adv_lib.attacks import augmented_lagrangian
 
-    augmented_lagrangian._distances["padded"] = lambda x, x_adv: metrics.ssim_objective(x)(x_adv)
+    augmented_lagrangian._distances["padded"] = lambda x, x_adv: metrics.ssim_objective(x, BORDER_WEIGHT)(x_adv)
     settings = {"num_steps": steps, "distance": "padded", "init_lr_distance": 3e-5, "α": 0.5}
     return batched(classifier, partial(augmented_lagrangian.alma, network(classifier), **settings))

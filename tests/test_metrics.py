@@ -146,6 +146,14 @@ def test_ssim_objective_is_scikit_images_mirrored_map_even_for_a_tiny_change(noi
     np.testing.assert_allclose(found, expected, rtol=1e-4)
 
 
+def test_ssim_objective_without_its_border_is_standard_ssim():
+    x, x_adv = pair()
+    found = metrics.ssim_objective(torch.from_numpy(x), border_weight=0)(torch.from_numpy(x_adv))
+    np.testing.assert_allclose(found, 1 - np.array(skimage_ssim(x, x_adv)), rtol=1e-4)
+    with pytest.raises(ValueError, match="border_weight"):
+        metrics.ssim_objective(torch.from_numpy(x), border_weight=-1)
+
+
 def test_ssim_objective_sees_a_change_in_the_corner():
     x = torch.full((2, 1, 32, 32), 0.5)
     x_adv = x.clone()

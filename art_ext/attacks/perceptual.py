@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
 
-import torch
 from art.estimators.classification import PyTorchClassifier
 from torch import Tensor
 
@@ -18,13 +17,17 @@ from art_ext.solvers.problem import Problem, Solution
 from art_ext.threats import Threat
 
 Metric = Callable[[Tensor, Tensor], Tensor]
-REFINING_STEPS = 100
+REFINING_STEPS = 140
+RESERVED_STEPS = 100
+"""Of the default `max_iter`, what the search may not use. It always leaves the rest of the refining steps too."""
+BORDER_WEIGHT = 0.4
+"""At 1 the change crowds into the centre and at 0 into the border. Here CIFAR-10 has it spread by area."""
 
 
 class PerceptualAttack(GivenThreat):
     """Find, per image, the least visible misclassified image inside a threat's budget.
 
-    It runs the search of `ComposedAttack`, then lowers the metric of each success: for 100 steps by
+    It runs the search of `ComposedAttack`, then lowers the metric of each success: for 140 steps by
     default, or until the image has had `max_iter` steps in all where that is given.
 
     :param metric: "ssim", "lpips" (VGG), or a differentiable function of two tensors (N, C, H, W) in the
@@ -50,7 +53,7 @@ class PerceptualAttack(GivenThreat):
             raise ValueError(f'`metric` must be "ssim", "lpips" or a function, got {self.metric!r}.')
 
     def _default_max_iter(self) -> int:
-        return search.default_max_iter(self._stage_count()) + REFINING_STEPS
+        return search.default_max_iter(self._stage_count()) + RESERVED_STEPS
 
     def threat_for(self, x: Any) -> Threat:
         if not callable(self.metric) and clip_values_for(self.estimator, inputs.as_array(x)) is None:
@@ -61,8 +64,8 @@ class PerceptualAttack(GivenThreat):
         objective, reported = self._measures(problem)
         _check_distance(objective, problem.x[:2])
         if self._max_iter is None:
-            found = search.find(problem, threat, self.max_iter - REFINING_STEPS)
-            steps = torch.full_like(problem.labels, REFINING_STEPS)
+            found = search.find(problem, threat, self.max_iter - RESERVED_STEPS)
+            steps = (self.max_iter - found.tally.gradients).clamp(max=REFINING_STEPS)
         else:
             found = search.find(problem, threat, self.max_iter)
             steps = self.max_iter - found.tally.gradients
@@ -80,7 +83,10 @@ class PerceptualAttack(GivenThreat):
             return (images - low) / (high - low)
 
         def objective(x: Tensor) -> Callable[[Tensor], Tensor]:
-            distance = (metrics.ssim_objective if metric == "ssim" else metrics.lpips_objective)(scaled(x))
+            clean = scaled(x)
+            distance = (
+                metrics.ssim_objective(clean, BORDER_WEIGHT) if metric == "ssim" else metrics.lpips_objective(clean)
+            )
             return lambda x_adv: distance(scaled(x_adv))
 
         def reported(x: Tensor, x_adv: Tensor) -> Tensor:

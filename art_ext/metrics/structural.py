@@ -27,23 +27,29 @@ def ssim(x: Any, x_adv: Any, **image_format: Unpack[ImageFormat]) -> Any:
     return measure_pairs(_unit_ssim, x, x_adv, **image_format)
 
 
-def ssim_objective(x: Tensor) -> Callable[[Tensor], Tensor]:
+def ssim_objective(x: Tensor, border_weight: float = 1.0) -> Callable[[Tensor], Tensor]:
     """A function from ``x_adv`` to 1 - padded SSIM per image, for an attack's inner loop.
 
     The images are mirrored at their edges, so that every pixel has the same total weight and a change
     cannot hide in the border. A call checks nothing and stays on the device.
 
     :param x: The clean images, (N, C, H, W) in [0, 1].
+    :param border_weight: Of the windows that reach over an edge, beside the others. 0 gives standard SSIM.
     """
     require_size(x, WINDOW, "SSIM")
+    if not 0 <= border_weight < np.inf:
+        raise ValueError(f"`border_weight` must be a finite number from 0 up, got {border_weight!r}.")
     dtype = torch.promote_types(x.dtype, torch.float32)
     x = x.detach().double()
     rows, columns = (_mirrored_blur(side, x.device) for side in x.shape[2:])
     mean = rows @ x @ columns
     luminance = 2 * mean.square() + K1**2
     contrast = 2 * (rows @ x.square() @ columns - mean.square()) + K2**2
-    x, rows, columns, mean, luminance, contrast = (
-        value.to(dtype) for value in (x, rows, columns, mean, luminance, contrast)
+    inner = slice(WINDOW // 2, -(WINDOW // 2))
+    weights = x.new_full(x.shape[1:], border_weight)
+    weights[:, inner, inner] = 1
+    x, rows, columns, mean, luminance, contrast, weights = (
+        value.to(dtype) for value in (x, rows, columns, mean, luminance, contrast, weights / weights.sum())
     )
 
     # Libraries form SSIM from the two images' moments, which nearly cancel when the change is small.
@@ -58,7 +64,7 @@ def ssim_objective(x: Tensor) -> Callable[[Tensor], Tensor]:
             covariance = rows @ ((change * x) @ columns) - drift
             luminance_loss = shift_squared / torch.add(luminance + shift_squared, drift, alpha=2)
             contrast_loss = variance / torch.add(contrast + variance, covariance, alpha=2)
-            return (luminance_loss + contrast_loss * (1 - luminance_loss)).mean((1, 2, 3))
+            return (weights * (luminance_loss + contrast_loss * (1 - luminance_loss))).sum((1, 2, 3))
 
     return distance
 

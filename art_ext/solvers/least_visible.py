@@ -16,13 +16,13 @@ from art_ext.solvers.problem import Solution
 Objective = Callable[[Tensor], Callable[[Tensor], Tensor]]
 """Given clean images, a differentiable function from changed ones to a distance per image."""
 
-DAMPING = (0.52, 0.07)
+DAMPING = (0.65, 0.07)
 MOMENTUM = 0.45
 CURVATURE_MEMORY = 0.9
 CURVATURE_FLOOR = 1e-2
 TRUST = 0.7
 """The longest move towards the boundary, as a fraction of the length of the search's own solution."""
-RIVALS, RIVAL_REACH, TRIAL_SHARE = 3, 2.0, 0.08
+RIVALS, RIVAL_REACH, TRIAL_SHARE = 5, 3.0, 0.08
 
 
 def least_visible(
@@ -90,7 +90,7 @@ class _Quietest:
             gaps, distance = problem.gaps(problem.scores(image)), distance_to(image)
             margin = gaps.amin(1) if rivals is None else gaps.gather(1, rivals[rows, None])[:, 0]
             slope = moving * torch.autograd.grad(distance.sum(), unit, retain_graph=True)[0].nan_to_num(0.0, 0.0, 0.0)
-            normal = moving * found.tally.differentiate(rows, margin, image, unit)
+            normal = moving * found.tally.differentiate(rows, margin, image, unit)[0]
             unit, margin = unit.detach(), margin.detach()
             self._record(rows, unit, gaps.detach().amin(1), distance.detach())
 
