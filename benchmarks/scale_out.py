@@ -5,7 +5,6 @@ import functools
 import time
 from typing import Any
 
-import dask
 import torch
 from art.estimators.classification import PyTorchClassifier
 from distributed import Client, LocalCluster
@@ -44,8 +43,6 @@ def main() -> None:
     timed_run(SHARDS, None)
     single, expected = timed_run(images, None)
 
-    # With Dask's default, a worker hands every activation back to the system and faults it in again.
-    dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None})
     started = time.perf_counter()
     local: dict[str, Any] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     cluster = LocalCluster(n_workers=CORES, threads_per_worker=1, host="127.0.0.1", scheduler_kwargs=local)

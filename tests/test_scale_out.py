@@ -3,6 +3,8 @@
 import functools
 import multiprocessing
 import os
+import platform
+import resource
 import signal
 import uuid
 
@@ -128,3 +130,16 @@ def test_a_shard_that_crashes_its_worker_takes_no_other_with_it(client, monkeypa
         run_shards(lambda n: {"n": n or os._exit(1)}, {str(n): n for n in range(5)}, client=client)
     assert isinstance(caught.value.errors["0"], KilledWorker)
     assert list(caught.value.finished) == ["1", "2", "3", "4"]
+
+
+def page_faults(_):
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    for _ in range(100):
+        np.ones(2**17)
+    return {"per_array": (resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before) / 100}
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Dask's setting acts on glibc alone")
+def test_a_worker_reuses_freed_memory_during_a_shard(client):
+    pages = 2**20 / resource.getpagesize()
+    assert run_shards(page_faults, {"only": 0}, client=client)["only"]["per_array"] < pages / 10

@@ -17,6 +17,8 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
+from art_ext.evaluation.allocator import keeping_freed_memory
+
 FORMAT_VERSION = 1
 FINGERPRINT_KEY = "__fingerprint__"
 RETRIES = 2
@@ -116,6 +118,11 @@ def _run_here(tasks: Iterator[Task]) -> Iterator[Outcome]:
         yield name, outcome
 
 
+def _run_on_worker(task: Callable[[], Arrays]) -> Arrays:
+    with keeping_freed_memory():
+        return task()
+
+
 def _run_on_cluster(tasks: Iterator[Task], client: Any) -> Iterator[Outcome]:
     from distributed import KilledWorker, as_completed
 
@@ -127,7 +134,9 @@ def _run_on_cluster(tasks: Iterator[Task], client: Any) -> Iterator[Outcome]:
         # Inputs travel inside the task: scattered data would be lost with the worker that holds it.
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            future = client.submit(task[1], key=f"shard-{uuid.uuid4().hex}", retries=RETRIES)
+            future = client.submit(
+                functools.partial(_run_on_worker, task[1]), key=f"shard-{uuid.uuid4().hex}", retries=RETRIES
+            )
         running[future] = task
         completed.add(future)
 
