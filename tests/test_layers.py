@@ -8,7 +8,7 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "art_ext"
 LAYERS = [
-    {"threats", "data"},
+    {"threats", "data", "randomness"},
     {"metrics", "theory", "layout"},
     {"solvers"},
     {"inputs", "models"},

@@ -21,6 +21,7 @@ def trainer(classifier, threat=THREAT, **options):
     [
         (THREAT, {"clean_share": 0}),
         (THREAT, {"trades": 6, "ramp_epochs": 1, "average_decay": 0.9}),
+        (THREAT, {"clean_share": 0, "bfloat16": True}),
         ([Delta(0.06), Flow(0.1), Delta(0.06) >> Affine(2)], {"clean_share": 0.1}),
     ],
 )
@@ -120,6 +121,27 @@ def test_a_checkpoint_survives_other_settings_and_a_failed_save(tmp_path, monkey
     with pytest.raises(OSError, match="No space"):
         trainer(learner(), checkpoint=path).fit(X[:64], Y[:64], 3)
     assert path.read_bytes() == saved
+
+
+def test_bfloat16_reaches_every_pass_of_a_step_and_is_part_of_the_checkpoint(tmp_path):
+    classifier, path, seen = learner(), tmp_path / "run.pt", []
+    training = trainer(classifier, bfloat16=True, checkpoint=path, augment=lambda batch: seen.clear() or batch)
+    classifier.model.register_forward_hook(lambda _, __, output: seen.append(output.dtype))
+    training.fit(X[:64], Y[:64], 1)
+    assert seen[:5] == [torch.bfloat16] * 4 + [torch.float32]
+    with pytest.raises(ValueError, match="other settings: autocast"):
+        trainer(learner(), checkpoint=path, augment=abs).fit(X[:64], Y[:64], 2)
+
+
+def test_a_checkpoint_that_names_no_autocast_resumes(tmp_path):
+    path = tmp_path / "run.pt"
+    trainer(learner(), checkpoint=path).fit(X[:64], Y[:64], 1)
+    content = torch.load(path, weights_only=True)
+    del content["settings"]["autocast"]
+    torch.save(content, path)
+    training = trainer(learner(), checkpoint=path)
+    training.fit(X[:64], Y[:64], 2)
+    assert [row["seconds"] for row in training.history[:2]] == [row["seconds"] for row in content["history"]]
 
 
 def test_a_collapse_is_reported():

@@ -1,11 +1,10 @@
 """Attack one shard of images and judge the results: all that runs beside the model."""
 
-import random
+import functools
 import time
 import warnings
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, cast
@@ -26,6 +25,7 @@ from art_ext.evaluation.shards import Arrays
 from art_ext.evaluation.sources import Shard
 from art_ext.evaluation.summary import WORST_CASE
 from art_ext.metrics.pairs import RANGE_TOLERANCE
+from art_ext.randomness import seeded
 
 NO_TARGET = -1
 RECORDS_PREFIX = "records."
@@ -96,7 +96,8 @@ class Judge:
         """The columns of the shard's records, the images to keep, and the attacks' warnings."""
         x, y, targets = self.profile.check(shard.x, shard.y, shard.targets)
         model = Model(self.classifier, self.layout, x[:2])
-        with self._seeded(shard.start), model.borrowed(self.batch_size):
+        seeding = functools.partial(seeded, self.classifier.device, self.options.seed, shard.start)
+        with seeding(), model.borrowed(self.batch_size):
             clean, again = (model.predict(x, self.batch_size) for _ in range(2))
             repeatable = (clean == again) & (not model.noisy)
         kept = max(0, self.options.keep - shard.start)
@@ -111,8 +112,8 @@ class Judge:
                     "clean_prediction": clean,
                 }
             )
-            seeded = self._seeded(shard.start, zlib.crc32(name.encode()))
-            with seeded, warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+            own_draws = seeding(zlib.crc32(name.encode()))
+            with own_draws, warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
                 x_adv, columns = self._attack(attack, model, x, table)
             tables.append(table.assign(**columns, repeatable=repeatable))
             examples.append(x_adv[:kept].copy())
@@ -181,24 +182,6 @@ class Judge:
         image_format = {"clip_values": bounds, "channels_first": True, "estimator": self.classifier}
         with torch.no_grad():
             return {c: MEASURES[c].function(*pair, **image_format).cpu().numpy() for c in self.options.metrics}
-
-    @contextmanager
-    def _seeded(self, *keys: int) -> Iterator[None]:
-        """Seed the global generators, from which ART draws, and put them back afterwards."""
-        seed = int(np.random.SeedSequence([self.options.seed, *keys]).generate_state(1)[0])
-        gpus = [self.classifier.device] if self.classifier.device.type == "cuda" else []
-        python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
-        try:
-            with torch.random.fork_rng(gpus):
-                random.seed(seed)
-                np.random.seed(seed)  # noqa: NPY002
-                torch.default_generator.manual_seed(seed)
-                for gpu in gpus:
-                    torch.cuda.set_rng_state(torch.Generator(gpu).manual_seed(seed).get_state(), gpu)
-                yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)  # noqa: NPY002
 
 
 def _check_setup(classifier: Any, attacks: Any, has_targets: bool) -> None:

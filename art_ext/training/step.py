@@ -39,6 +39,7 @@ class Step:
     attack_steps: int
     clean_share: float
     trades: float
+    bfloat16: bool
 
     def __call__(self, x: Tensor, labels: Tensor, number: int, budget_share: float) -> Tensor:
         """Update the weights on a batch (N, C, H, W), and return the loss."""
@@ -48,15 +49,19 @@ class Step:
         estimator.model.train()
         criterion = loss_on_logits(estimator.loss)
         if self.trades:
-            clean, attacked = self.fitted.scores(torch.cat([x, x_adv])).chunk(2)
+            clean, attacked = self._scores(self.fitted, torch.cat([x, x_adv])).chunk(2)
             divergence = kl_div(attacked.log_softmax(1), clean.log_softmax(1), reduction="batchmean", log_target=True)
             loss = criterion(clean, labels) + self.trades * divergence
         else:
-            loss = criterion(self.fitted.scores(x_adv), labels)
+            loss = criterion(self._scores(self.fitted, x_adv), labels)
         estimator.optimizer.zero_grad()
         loss.backward()
         estimator.optimizer.step()
         return loss.detach()
+
+    def _scores(self, model: Model, x: Tensor) -> Tensor:
+        with torch.autocast(x.device.type, torch.bfloat16, enabled=self.bfloat16):
+            return model.scores(x)
 
     def _attack(self, x: Tensor, labels: Tensor, number: int, budget_share: float) -> Tensor:
         # Counting from the start of the run gives small batches the right shares too.
@@ -67,8 +72,8 @@ class Step:
             if len(rows) == 0:
                 continue
             threat = self.threats[turn % len(self.threats)]
-            problem = Problem(self.attacked.scores, x[rows], labels[rows], rows, self.pixel_range)
+            problem = Problem(partial(self._scores, self.attacked), x[rows], labels[rows], rows, self.pixel_range)
             noise = partial(torch.rand, len(rows), device=x.device)
-            solution = fixed_steps(problem, threat, self.attack_steps, noise=noise, share=budget_share)
+            solution = fixed_steps(problem, threat, self.attack_steps, noise=noise, share=budget_share, trust_last=True)
             x_adv[rows] = problem.render(threat, solution.params)
         return x_adv

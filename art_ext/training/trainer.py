@@ -3,11 +3,10 @@
 import hashlib
 import math
 import os
-import random
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +23,7 @@ from art_ext import inputs
 from art_ext.attacks import ComposedAttack
 from art_ext.attacks.recipe import check_threat, clip_values_for
 from art_ext.estimator import Model, check_estimator, predict_labels
+from art_ext.randomness import seeded
 from art_ext.threats import Threat
 from art_ext.training.state import TrainingState
 from art_ext.training.step import Step, loss_on_logits
@@ -49,6 +49,7 @@ class ComposedTrainer(Trainer):
     :param ramp_epochs: The budget grows from nothing to the whole over this many epochs.
     :param average_decay: If above zero, validate and end on a moving average of the weights, such as 0.995.
     :param augment: Changes a batch (N, C, H, W) on the device, before the attack.
+    :param bfloat16: Run the model under autocast, which is faster where the hardware has that type.
     :param checkpoint: A file to save after each epoch. If it exists, training resumes from it.
     :param seed: Fixes the order of the images and every random draw.
     :ivar history: Per epoch, from 0 before training: `epoch`, `loss`, `clean_accuracy`, `robust_accuracy`,
@@ -66,6 +67,7 @@ class ComposedTrainer(Trainer):
         ramp_epochs: float = 0.0,
         average_decay: float = 0.0,
         augment: Callable[[Tensor], Tensor] | None = None,
+        bfloat16: bool = False,
         checkpoint: str | os.PathLike[str] | None = None,
         seed: int = 0,
         verbose: bool = True,
@@ -80,12 +82,13 @@ class ComposedTrainer(Trainer):
             check_threat(each)
         inputs.check_count("attack_steps", attack_steps, 1)
         inputs.check_count("seed", seed, 0)
+        inputs.check_flag("bfloat16", bfloat16)
         if trades and clean_share:
             raise ValueError("`trades` already uses every image both clean and attacked. Leave `clean_share` out.")
         self.attack_steps, self.seed, self.verbose, self.augment = int(attack_steps), int(seed), verbose, augment
         self.clean_share = _number("clean_share", (0 if trades else 0.5) if clean_share is None else clean_share, 1)
         self.trades, self.ramp_epochs = _number("trades", trades), _number("ramp_epochs", ramp_epochs)
-        self.average_decay = _number("average_decay", average_decay, 1)
+        self.average_decay, self.bfloat16 = _number("average_decay", average_decay, 1), bool(bfloat16)
         self.checkpoint = None if checkpoint is None else Path(checkpoint)
         self.history: list[dict[str, float]] = []
 
@@ -159,34 +162,35 @@ class ComposedTrainer(Trainer):
         validation = None if validation_data is None else self._checked(*validation_data)
         state = self._state(scheduler, data, nb_epochs)
         self.history, step, monitored = state.history, None, validation
-        with _private_randomness():
-            for epoch in range(1, nb_epochs + 1):
-                batches, losses, started = source(epoch), [], time.perf_counter()
-                skip = epoch < len(state.history)
-                for index in trange(count, desc=f"Epoch {epoch}", leave=False, disable=skip or not self.verbose):
-                    number = (epoch - 1) * count + index
-                    _seed_everything(self.seed, number)
+        seeding = partial(seeded, self.classifier.device, self.seed)
+        for epoch in range(1, nb_epochs + 1):
+            batches, losses, started = source(epoch), [], time.perf_counter()
+            skip = epoch < len(state.history)
+            for index in trange(count, desc=f"Epoch {epoch}", leave=False, disable=skip or not self.verbose):
+                number = (epoch - 1) * count + index
+                with seeding(number):
                     images, labels = next(batches)
                     if step is None:
-                        monitored = validation or (images[:MONITORED_IMAGES], labels[:MONITORED_IMAGES])
-                        step = self._step(images)
-                        if not state.history:
-                            self._report(state, monitored, validation is not None, math.nan, 0.0)
-                        _seed_everything(self.seed, number)
+                        with seeding(number):
+                            monitored = validation or (images[:MONITORED_IMAGES], labels[:MONITORED_IMAGES])
+                            step = self._step(images)
+                            if not state.history:
+                                self._report(state, monitored, validation is not None, math.nan, 0.0)
                         started = time.perf_counter()
                     if not skip:
                         share = min(1.0, (number + 1) / (self.ramp_epochs * count)) if self.ramp_epochs else 1.0
                         losses.append(self._update(step, images, labels, number, share))
                         state.update_average(number)
-                if not skip:
-                    assert monitored is not None
-                    loss = torch.stack(losses).mean().item()
-                    if not math.isfinite(loss):
-                        raise FloatingPointError(f"The loss is {loss} in epoch {epoch}. Lower the learning rate.")
-                    if isinstance(scheduler, ReduceLROnPlateau):
-                        scheduler.step(loss)
-                    elif scheduler is not None:
-                        scheduler.step()
+            if not skip:
+                assert monitored is not None
+                loss = torch.stack(losses).mean().item()
+                if not math.isfinite(loss):
+                    raise FloatingPointError(f"The loss is {loss} in epoch {epoch}. Lower the learning rate.")
+                if isinstance(scheduler, ReduceLROnPlateau):
+                    scheduler.step(loss)
+                elif scheduler is not None:
+                    scheduler.step()
+                with seeding(epoch * count):
                     self._report(state, monitored, validation is not None, loss, time.perf_counter() - started)
         state.adopt_average()
 
@@ -202,6 +206,7 @@ class ComposedTrainer(Trainer):
         ]
         settings |= {"optimizer": type(optimizer).__name__, "scheduler": type(scheduler).__name__}
         settings |= {"learning_rate": float(optimizer.defaults["lr"]), "augment": self.augment is not None}
+        settings["autocast"] = "bfloat16" if self.bfloat16 else None
         state = TrainingState(self.classifier.model, optimizer, scheduler, self.average_decay, settings)
         if self.checkpoint is not None and self.checkpoint.exists():
             state.load(self.checkpoint, nb_epochs)
@@ -214,7 +219,8 @@ class ComposedTrainer(Trainer):
             attacked.prepare()
             fitted.prepare()
             pixel_range = layout.pixel_range(clip_values_for(self.classifier, images), None, attacked.device)
-        return Step(attacked, fitted, pixel_range, self.threats, self.attack_steps, self.clean_share, self.trades)
+        options = (self.attack_steps, self.clean_share, self.trades, self.bfloat16)
+        return Step(attacked, fitted, pixel_range, self.threats, *options)
 
     def _update(self, step: Step, images: np.ndarray, labels: np.ndarray, number: int, share: float) -> Tensor:
         model = step.attacked
@@ -254,22 +260,3 @@ def _number(name: str, value: float, most: float = math.inf) -> float:
     if not (0 <= value <= most and math.isfinite(value)):
         raise ValueError(f"`{name}` must be a finite number from 0 to {most}, got {value!r}.")
     return float(value)
-
-
-def _seed_everything(seed: int, number: int) -> None:
-    """Dropout, data loaders and defences draw from the global generators; this makes each batch repeatable."""
-    value = int(np.random.SeedSequence([seed, number]).generate_state(1)[0])
-    torch.manual_seed(value)
-    np.random.seed(value)  # noqa: NPY002
-    random.seed(value)
-
-
-@contextmanager
-def _private_randomness() -> Iterator[None]:
-    numpy_state, python_state = np.random.get_state(), random.getstate()  # noqa: NPY002
-    try:
-        with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
-            yield
-    finally:
-        np.random.set_state(numpy_state)  # noqa: NPY002
-        random.setstate(python_state)
