@@ -118,7 +118,7 @@ def as_labels(y: Any, count: int, nb_classes: int) -> np.ndarray:
 
 
 def as_mask(mask: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """The mask broadcast, without a copy, to the images' `shape`. Zero means that a pixel stays as it is."""
+    """A boolean copy of the mask, broadcast to the images' `shape`. False means that a pixel stays as it is."""
     values = _numeric("mask", mask)
     if values.size and not values.min() >= 0:
         raise ValueError("`mask` holds negative or NaN values. Pass booleans, or zero where pixels must stay.")
@@ -128,7 +128,7 @@ def as_mask(mask: Any, shape: tuple[int, ...]) -> np.ndarray:
             "AutoAttack drops images without dropping their masks, so give it a shared mask."
         )
     try:
-        return np.broadcast_to(values, shape)
+        return np.broadcast_to(values > 0, shape)
     except ValueError:
         raise ValueError(
             f"`mask` has shape {values.shape}, which does not broadcast to `x`, {shape}. Give it the layout of `x`."

@@ -137,6 +137,13 @@ def test_no_flow_on_a_fine_grid_beats_the_optimum(shape, pixels):
     assert not flow.optimum(x, 0 * slope).any()
 
 
+def test_only_a_plain_flow_within_a_pixel_claims_an_optimum():
+    class Smoothed(Flow):
+        pass
+
+    assert [flow.has_optimum for flow in (Flow(1), Flow((0.5, 1.5)), Smoothed(1))] == [True, False, False]
+
+
 def test_a_flow_that_leaves_the_image_has_the_gradient_of_the_edge():
     x, flow = noise(2, 2, 3, 4), 7 * noise(2, 2, 3, 4, seed=1) - 3.5
     assert torch.autograd.gradcheck(lambda *a: Flow(4).apply(*a, UNIT), [x.requires_grad_(), flow.requires_grad_()])

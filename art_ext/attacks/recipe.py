@@ -41,9 +41,7 @@ def make_recipe(estimator: PyTorchClassifier, threat: Threat, x: np.ndarray, lev
         for stage in active:
             if not stage.accepts_mask:
                 raise ValueError(f"{stage!r} moves the whole image and cannot keep a `mask`. Drop one of the two.")
-        # A copy, so that the result replays whatever the caller does to the mask later.
-        inputs.as_mask(mask, x.shape)
-        mask = np.broadcast_to(inputs.as_array(mask) > 0, x.shape)
+        mask = inputs.as_mask(mask, x.shape)
     recipe = Recipe(threat, inputs.layout_of(x, estimator), clip_values, levels, mask)
     for stage in threat.stages:
         stage.shape(recipe.layout.image_shape)

@@ -12,6 +12,8 @@ from art_ext.threats import Threat
 
 OVERSHOOT = 1.2
 """A linear model puts the boundary too near, since the first gains are the easiest."""
+POSE_PROMISE = 0.6
+"""How much of a linear model's promise to believe for a pose, whose loss has many basins."""
 
 
 class Attempts:
@@ -103,7 +105,8 @@ class Attempts:
             self.record(rows, unit, gaps.detach())
             if rivals is not None and step == len(sizes):
                 corner = torch.where(slope > 0, heading.lower, heading.upper)
-                self.promise[rows, rivals] = (pace * slope * (unit - corner)).sum(1)
+                gains = slope * (unit - corner)
+                self.promise[rows, rivals] = torch.where(self.box.is_pose, POSE_PROMISE * gains, gains).sum(1)
             length = size * pace
             if stride:
                 length = (OVERSHOOT * loss.detach() / slope.abs().sum(1)).nan_to_num(0.0).clamp(size, stride)[:, None]

@@ -59,8 +59,8 @@ class Flow(Stage):
 
     @property
     def has_optimum(self) -> bool:
-        """Beyond a pixel, the way to the best offset leads through unrelated values."""
-        return bool(np.max(self.pixels) <= 1)
+        """Beyond a pixel, the way to the best offset leads through unrelated values. A subclass may warp otherwise."""
+        return type(self) is Flow and bool(np.max(self.pixels) <= 1)
 
     def optimum(self, x: Tensor, slope: Tensor) -> Tensor:
         """Sampling is bilinear in each quadrant, so the best offset is one of nine: zero or a bound on each axis.
