@@ -1,50 +1,75 @@
 """Which test images a trained network keeps under each attack."""
 
-from collections.abc import Iterator
+import shutil
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from art.estimators.classification import PyTorchClassifier
 
-from art_ext import ComposedAttack, Threat
-from art_ext.attacks import PAPER_ATTACKS
+from art_ext import ComposedAttack
+from art_ext.attacks import PAPER_ATTACKS, ThreatAttack
 from art_ext.data import load_cifar10
 from art_ext.estimator import predict_labels
+from art_ext.evaluation.identity import describe
+from art_ext.evaluation.shards import Arrays, run_shards
 from art_ext.models import CIFAR10_NETWORKS, cifar10_classifier
+from report.training.recipes import Recipe
 
 # No part of the attacks or of the recipes was tuned on these.
 FIRST_IMAGE = 3000
 TRANSFER_STEPS = 50
+SHARD_SIZE, DOUBT_SHARD_SIZE = 500, 64
+
+CLEAN, TRAINED = "clean", "trained"
+START_CLEAN, START_TRAINED = "start clean", "start trained"
+DOUBTS = ("ten times max_iter", "paper's optimiser", *(f"transfer from {name}" for name in CIFAR10_NETWORKS))
 
 
-def assess(classifier: PyTorchClassifier, threat: Threat, images: int, doubt: bool) -> pd.DataFrame:
+def assess(network: PyTorchClassifier, recipe: Recipe, images: int, doubt: bool, folder: Path) -> pd.DataFrame:
     """A row per image and a column per attack: whether the image is right both clean and attacked.
 
-    "trained" is the default attack under the threat that the network was trained against, and the six
-    named threats are at the paper's budgets.
+    "trained" is the default attack under the recipe's own threat, and the six named threats are at the paper's
+    budgets. The two "start" columns are for the published network that training began from.
 
     :param doubt: Also try other attacks on the survivors of "trained". Their columns count its successes too.
+    :param folder: Holds the work done so far, and is removed at the end.
     """
     x, y = (values[FIRST_IMAGE:] for values in load_cifar10(count=FIRST_IMAGE + images))
-    clean = predict_labels(classifier, x) == y
-    kept = {"clean": clean, "trained": ~ComposedAttack(classifier, threat).run(x, y).success}
-    for name, attack in PAPER_ATTACKS.items():
-        same = attack(classifier).threat_for(x).stages == threat.stages
-        kept[name] = kept["trained"] if same else ~attack(classifier).run(x, y).success
-    survivors = kept["trained"]
-    for name, x_adv in _doubts(classifier, threat, x[survivors], y[survivors]) if doubt else ():
-        kept[name] = survivors.copy()
-        kept[name][survivors] = predict_labels(classifier, x_adv) == y[survivors]
-    index = pd.RangeIndex(FIRST_IMAGE, FIRST_IMAGE + images, name="image")
-    return pd.DataFrame({name: (values & clean).astype(int) for name, values in kept.items()}, index)
+    start, threat = cifar10_classifier(recipe.start), recipe.threat
+    settings = {"network": describe(network), "threat": repr(threat), "images": images}
+
+    def survivors(name: str, judge: PyTorchClassifier, attack: ThreatAttack, among: np.ndarray) -> np.ndarray:
+        def compute(rows: Any) -> Arrays:
+            return {"kept": predict_labels(judge, attack.generate(x[rows], y[rows])) == y[rows]}
+
+        chosen, size = np.flatnonzero(among), DOUBT_SHARD_SIZE if name in DOUBTS else SHARD_SIZE
+        shards = {f"{name} {first}": chosen[first : first + size] for first in range(0, len(chosen), size)}
+        alive = among.copy()
+        for shard, found in run_shards(compute, shards, folder=folder, settings=settings, verbose=False).items():
+            alive[shards[shard]] = found["kept"]
+        return alive
+
+    kept = {START_CLEAN: predict_labels(start, x) == y, CLEAN: predict_labels(network, x) == y}
+    kept[START_TRAINED] = survivors(START_TRAINED, start, ComposedAttack(start, threat), kept[START_CLEAN])
+    kept[TRAINED] = survivors(TRAINED, network, ComposedAttack(network, threat), kept[CLEAN])
+    for name, kind in PAPER_ATTACKS.items():
+        same = kind(network).threat_for(x).stages == threat.stages
+        kept[name] = kept[TRAINED] if same else survivors(name, network, kind(network), kept[CLEAN])
+    for name, attack in zip(DOUBTS, _doubting_attacks(network, recipe), strict=True) if doubt else ():
+        kept[name] = survivors(name, network, attack, kept[TRAINED])
+    shutil.rmtree(folder)
+    return pd.DataFrame(kept, pd.RangeIndex(FIRST_IMAGE, FIRST_IMAGE + images, name="image")).astype(int)
 
 
-def _doubts(
-    classifier: PyTorchClassifier, threat: Threat, x: np.ndarray, y: np.ndarray
-) -> Iterator[tuple[str, np.ndarray]]:
-    longer = 10 * ComposedAttack(classifier, threat).max_iter
-    yield "ten times max_iter", ComposedAttack(classifier, threat, max_iter=longer).generate(x, y)
-    yield "paper's optimiser", ComposedAttack(classifier, threat, optimizer="paper").generate(x, y)
-    for network in CIFAR10_NETWORKS:
-        attack = ComposedAttack(cifar10_classifier(network), threat, early_stop=False, max_iter=TRANSFER_STEPS)
-        yield f"transfer from {network}", attack.generate(x, y)
+def _doubting_attacks(network: PyTorchClassifier, recipe: Recipe) -> list[ThreatAttack]:
+    threat = recipe.threat
+    return [
+        ComposedAttack(network, threat, max_iter=10 * ComposedAttack(network, threat).max_iter),
+        ComposedAttack(network, threat, optimizer="paper"),
+        *(
+            ComposedAttack(cifar10_classifier(source), threat, early_stop=False, max_iter=TRANSFER_STEPS)
+            for source in CIFAR10_NETWORKS
+        ),
+    ]
