@@ -73,8 +73,8 @@ _WARM_UP = Recipe(
     flips=True,
     bfloat16=True,
 )
-_FINISH = replace(_WARM_UP, after="warm_up", epochs=6, attack_steps=4, learning_rate=3e-3, cosine_epochs=6)
-_FULL = replace(_FINISH, budget_share=1.0, epochs=2, cosine_epochs=2, ramp_epochs=0.5)
+_FINISH = replace(_WARM_UP, after="warm_up", epochs=3, attack_steps=5, learning_rate=3e-3, cosine_epochs=3)
+_FULL = replace(_FINISH, budget_share=1.0, epochs=2, attack_steps=4, cosine_epochs=2, ramp_epochs=0.5)
 PAPER_RECIPES = {"delta": Recipe(flow=False), "stadv_delta": Recipe()}
 RECIPES = {
     **PAPER_RECIPES,
