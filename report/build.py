@@ -13,12 +13,22 @@ from report.evidence import Evidence
 from report.exhibits import Exhibit
 from report.pages import Pages
 from report.reproduce import local_device
-from report.sections import accuracy, contrast, deviations, distortion, galleries, rebuilding, theory, tradeoff
+from report.sections import (
+    accuracy,
+    contrast,
+    deviations,
+    distortion,
+    galleries,
+    rebuilding,
+    theory,
+    tradeoff,
+    training,
+)
 from report.sections.claims import claims
 from report.store import COMMITTED, ROOT
 from report.style import paper_style
 
-SECTIONS = (theory, contrast, galleries, accuracy, distortion, tradeoff, deviations, rebuilding)
+SECTIONS = (theory, contrast, galleries, accuracy, distortion, tradeoff, training, deviations, rebuilding)
 
 
 def draw(evidence: Evidence, figures: Path) -> Pages:

@@ -30,6 +30,7 @@ class Pages:
         forms = (wording.count, wording.percent, wording.points, wording.digits, wording.listing)
         self.templates.filters |= {form.__name__: form for form in forms} | {"text": escape_markdown}
         self.templates.globals |= {**facts, "networks": wording.NETWORKS, "estimate": wording.estimate}
+        self.templates.globals["points"] = wording.points
         self.templates.globals |= {"exhibits": list(exhibits.values()), "show": self._show, "downloads": _downloads}
         self.templates.globals["bibtex"] = (HERE / "references.bib").read_text(encoding="utf-8")
 

@@ -1,6 +1,7 @@
 """The committed results against today's code."""
 
 import json
+from dataclasses import asdict
 
 import pandas as pd
 import pytest
@@ -11,6 +12,8 @@ from report.evidence import EXPERIMENTS, Evidence
 from report.experiments.attacks import attack_images
 from report.experiments.plan import PROFILES, Shard, plan, select
 from report.experiments.worker import classifier_of, compute, images_of
+from report.sections import training
+from report.training.recipes import RECIPES
 
 DEFAULT = plan(PROFILES["default"])
 
@@ -50,6 +53,13 @@ def test_the_committed_results_are_the_default_profile(evidence):
     for shard in DEFAULT:
         assert json.dumps(Shard(**stored[shard.name]["settings"])) == json.dumps(shard)
     assert sum(path.stat().st_size for path in store.COMMITTED.rglob("*")) < 20e6
+
+
+@pytest.mark.parametrize("name", ["warm_up", *training.NAMES])
+def test_the_committed_training_runs_followed_todays_recipes(name):
+    stored = json.loads((store.COMMITTED / "training" / f"{name}.json").read_bytes())
+    assert stored["recipe"] == {**asdict(RECIPES[name]), "images": 20000}
+    assert len(stored["history"]) == RECIPES[name].epochs + 1
 
 
 def test_flipped_outcomes_and_a_moved_median_are_noticed(evidence):

@@ -1,5 +1,6 @@
 """The arithmetic behind the report's tables and verdicts, and the files that it exports."""
 
+import json
 import re
 
 import numpy as np
@@ -10,7 +11,7 @@ from matplotlib.figure import Figure
 from report.evidence import Evidence
 from report.exhibits import FigureExhibit, TableExhibit, markdown_table
 from report.pages import BOOK
-from report.sections import accuracy, claims, contrast, galleries, theory, tradeoff
+from report.sections import accuracy, claims, contrast, galleries, theory, tradeoff, training
 from report.store import COMMITTED, ROOT
 from report.style import paper_style
 from report.wording import digits
@@ -52,6 +53,17 @@ def test_accuracy_counts_images_that_are_right_before_and_after():
     expected = {"none": 5 / 6, "δ": 3 / 6, "StAdv": 3 / 6, "δ+StAdv": 2 / 6}
     assert accuracy.accuracies(MIXED).loc["normal", "accuracy"].to_dict() == pytest.approx(expected)
     assert accuracy.beyond_the_parts(MIXED) == {"only_combination": 1, "only_a_part": 1}
+
+
+def test_a_training_run_counts_the_epochs_and_minutes_of_its_warm_up(tmp_path):
+    for name, after, seconds in (("first", None, [0, 60, 30]), ("second", "first", [0, 90])):
+        history = [{"epoch": epoch, "seconds": spent} for epoch, spent in enumerate(seconds)]
+        record = {"format_version": 1, "recipe": {"after": after}, "device": "cpu", "history": history}
+        (tmp_path / f"{name}.json").write_text(json.dumps(record))
+    (tmp_path / "second.csv").write_text("image,clean,trained\n7,1,1\n8,1,0\n9,1,0\n10,0,0\n")
+    run = training.Run.read(tmp_path, "second")
+    assert (run.history["epoch"].tolist(), run.minutes) == ([0, 1, 2, 2, 3], 3)
+    assert run.accuracies()["accuracy"].to_dict() == {"clean": 0.75, "trained": 0.25}
 
 
 def test_a_gallery_prefers_the_papers_successes_and_puts_wrong_images_last():

@@ -8,6 +8,7 @@ chapters:
   - file: accuracy
   - file: distortion
   - file: tradeoff
+  - file: training
   - file: deviations
   - file: rebuilding
   - file: citing
