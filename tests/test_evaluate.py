@@ -152,7 +152,8 @@ class Rounded(torch.nn.Module):
 
 
 def weak_whole(classifier):
-    whole = ComposedAttack(classifier, Delta(0.05) >> Flow(0.5), max_iter=1, early_stop=False, eps_step=0.025)
+    """One half step, and a flow too small to help, miss the two images that are 0.03 and 0.04 from the boundary."""
+    whole = ComposedAttack(classifier, Delta(0.05) >> Flow(0.01), max_iter=1, early_stop=False, eps_step=0.025)
     return {"part": FastGradientMethod(classifier, eps=0.05), "whole": whole}
 
 
