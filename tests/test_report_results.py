@@ -12,7 +12,6 @@ from report.evidence import EXPERIMENTS, Evidence
 from report.experiments.attacks import attack_images
 from report.experiments.plan import PROFILES, Shard, plan, select
 from report.experiments.worker import classifier_of, compute, images_of
-from report.sections import training
 from report.training.recipes import RECIPES
 
 DEFAULT = plan(PROFILES["default"])
@@ -55,7 +54,7 @@ def test_the_committed_results_are_the_default_profile(evidence):
     assert sum(path.stat().st_size for path in store.COMMITTED.rglob("*")) < 20e6
 
 
-@pytest.mark.parametrize("name", ["warm_up", *training.NAMES])
+@pytest.mark.parametrize("name", RECIPES)
 def test_the_committed_training_runs_followed_todays_recipes(name):
     stored = json.loads((store.COMMITTED / "training" / f"{name}.json").read_bytes())
     assert stored["recipe"] == {**asdict(RECIPES[name]), "images": 20000}

@@ -26,6 +26,7 @@ NAMES = {
     "stadv_delta": "paper's δ+StAdv",
     "half_budget": "half budget",
     "full_attacked": "full budget",
+    "full_trades": "full, TRADES",
 }
 DOUBTED = "half_budget"
 CONSTANT_ACCURACY = 1 / 10
@@ -74,7 +75,7 @@ def section(evidence: Evidence) -> Section:
     doubted = runs[DOUBTED].kept
     facts = {
         "accuracy": accuracies["accuracy"].unstack(),
-        "full": {name: accuracies.loc[name, TRAINED] for name in ("stadv_delta", "full_attacked")},
+        "full": {name: accuracies.loc[name, TRAINED] for name in ("stadv_delta", "full_attacked", "full_trades")},
         "runs": runs,
         "warm_up": _record(RESULTS, runs[DOUBTED].recipe["after"])["recipe"],
         "constant": CONSTANT_ACCURACY,
@@ -176,7 +177,7 @@ def _curves(runs: dict[str, Run]) -> FigureExhibit:
     figure.legend(*robust.get_legend_handles_labels(), loc="outside upper center", ncols=len(runs) + 1)
     caption = (
         f"Training curves on the first {VALIDATION_IMAGES} CIFAR-10 test images, which guided the choice of recipes. "
-        "The attack here is a short search, so the right panel is optimistic. The full-budget run branches from the "
+        "The attack here is a short search, so the right panel is optimistic. The two full-budget runs branch from the "
         "warm-up of the half-budget run."
     )
     return FigureExhibit("training-curves", caption, figure, pd.concat(tables))
