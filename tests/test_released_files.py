@@ -1,0 +1,48 @@
+"""Files that commit 5a10ce2 wrote, in `released/`, open whole. Never write them again."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from evaluation_cases import QUICK, X, Y, brightness_classifier, real_attacks
+from pandas.testing import assert_frame_equal
+from torch import nn
+from toys import patterns, wrap
+
+from art_ext import ComposedTrainer, Delta, Flow, evaluate
+from art_ext.evaluation import read_records
+
+
+@pytest.fixture
+def released(tmp_path):
+    return shutil.copytree(Path(__file__).parent / "released", tmp_path / "released")
+
+
+def test_records(released):
+    records = read_records(released / "records.csv")
+    assert records.shape == (20, 15)
+    assert records["success"][::2].tolist() == [True] * 4 + [False] * 4 + [True] * 2
+
+
+def test_a_shard_folder(released):
+    folder = released / "shards"
+    evaluation = evaluate(brightness_classifier, X, Y, real_attacks, folder=folder, shard_size=4, **QUICK)
+    assert_frame_equal(evaluation.records, read_records(released / "records.csv"), check_dtype=False, check_exact=True)
+
+
+def test_a_training_checkpoint(released):
+    path = released / "checkpoint.pt"
+    stored = torch.load(path, weights_only=True)
+
+    def train(epochs):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Flatten(), nn.Linear(576, 2))
+        classifier = wrap(model, classes=2, optimizer=torch.optim.Adam(model.parameters(), 3e-3))
+        options = {"attack_steps": 3, "average_decay": 0.9, "checkpoint": path, "verbose": False}
+        trainer = ComposedTrainer(classifier, Delta(0.06) >> Flow(0.1), **options)
+        trainer.fit(*patterns(64), epochs, 32)
+        return model.state_dict(), [row["seconds"] for row in trainer.history]
+
+    torch.testing.assert_close(train(2)[0], stored["average"], rtol=0, atol=0)
+    assert train(3)[1][:-1] == [row["seconds"] for row in stored["history"]]
