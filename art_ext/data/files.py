@@ -11,6 +11,17 @@ CHECKPOINT_URL = (
     "https://raw.githubusercontent.com/cassidylaidlaw/ReColorAdv/"
     "c030c009fcf2842d9951ced1296b0d6578cee151/pretrained_models/"
 )
+_GITHUB = "https://raw.githubusercontent.com/"
+MNIST_URL = _GITHUB + "fgnt/mnist/ae608a02b796c9ee908c082585a5f006fe05258e/"
+OUTSIDE_URLS = {
+    "outside/fgsm.pth": _GITHUB
+    + "locuslab/fast_adversarial/54f728755e71857b632882ba6d6cef22f56e2172/MNIST/models/fgsm.pth",
+    "outside/model_mnist_smallcnn.pt": _GITHUB
+    + "liuye6666/adaptive_auto_attack/c3650cdbc85ff90833bbadef26e52548096841b0/model_weights/TRADES/"
+    + "model_mnist_smallcnn.pt",
+    "outside/cifar_small_36px.pth": _GITHUB
+    + "locuslab/convex_adversarial/2cd8149249b9e90383af10fc7e9b9fe90166813e/models_scaled_l2/cifar_small_36px.pth",
+}
 CIFAR10_ARCHIVE = "cifar-10-binary.tar.gz"
 CIFAR10_FOLDER = "cifar-10-batches-bin"
 
@@ -22,6 +33,11 @@ SHA256 = {
     f"{CIFAR10_FOLDER}/test_batch.bin": "8e2eb146ae340b09e24670f29cabc6326dba54da8789dab6768acf480273f65b",
     f"{CIFAR10_FOLDER}/data_batch_1.bin": "cee916563c9f80d84e3cc88e17fdc0941787f1244f00a67874d45b261883ada5",
     f"{CIFAR10_FOLDER}/data_batch_2.bin": "a591ca11fa1708a91ee40f54b3da4784ccd871ecf2137de63f51ada8b3fa57ed",
+    "mnist/t10k-images-idx3-ubyte.gz": "8d422c7b0a1c1c79245a5bcf07fe86e33eeafee792b84584aec276f5a2dbc4e6",
+    "mnist/t10k-labels-idx1-ubyte.gz": "f7ae60f92e00ec6debd23a6088c31dbd2371eca3ffa0defaefb259924204aec6",
+    "outside/fgsm.pth": "07536ed24c714dac89507d38ffc0090f110de3cd70c40d02d8d56491e187905b",
+    "outside/model_mnist_smallcnn.pt": "5b99888064f692047d5592b38df2dde126aa1b991a26c6aad683ce709634bea0",
+    "outside/cifar_small_36px.pth": "d99894f1fe2866dd3509d3b2a69e16110e58c8d04bd696a070ad6e23d22f11b7",
 }
 # Only the MD5 of these is known.
 MD5 = {
@@ -68,7 +84,9 @@ def _is_intact(path: Path, name: str) -> bool:
 
 
 def _url(name: str) -> str:
-    return CHECKPOINT_URL + Path(name).name if name.startswith("checkpoints/") else CIFAR10_URL
+    folder, _, file = name.partition("/")
+    urls = {"checkpoints": CHECKPOINT_URL + file, "mnist": MNIST_URL + file}
+    return OUTSIDE_URLS.get(name) or urls.get(folder, CIFAR10_URL)
 
 
 def _users_copy(name: str, folder: Path) -> Path:
