@@ -16,6 +16,7 @@ from art_ext.attacks import (
 from art_ext.evaluation import Evaluation, SanityWarning, evaluate
 from art_ext.threats import Affine, Delta, Flow, Stage, Threat
 from art_ext.training import CollapseWarning, ComposedTrainer
+from art_ext.version import __version__
 
 __all__ = [
     "Affine",
@@ -37,6 +38,7 @@ __all__ = [
     "StAdvAttack",
     "Stage",
     "Threat",
+    "__version__",
     "auto_attack",
     "evaluate",
 ]

@@ -8,6 +8,7 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "art_ext"
 LAYERS = [
+    {"image_format", "version"},
     {"threats", "data", "randomness"},
     {"metrics", "theory", "layout"},
     {"solvers"},

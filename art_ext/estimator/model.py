@@ -184,9 +184,35 @@ def _agree(first: Tensor, second: Tensor) -> bool:
     return bool((first - second).abs().max() <= 1e-4 * first.abs().max()) or bool(first.isnan().any())
 
 
-def predict_labels(classifier: PyTorchClassifier, x: Any, batch_size: int = 128) -> np.ndarray:
+def _model_for(classifier: PyTorchClassifier, images: np.ndarray, batch_size: int | None) -> tuple[Model, int]:
+    layout = layout_of(images, classifier)
+    batch_size = batch_size or default_batch_size(classifier.device, layout.image_shape)
+    return Model(classifier, layout, images[: min(2, batch_size)]), batch_size
+
+
+def borrowed(classifier: PyTorchClassifier) -> Any:
+    """Eval mode with gradients on and autocast off; afterwards the model is as it was."""
+    return Model(classifier, Layout((), True), np.empty(0)).borrowed(0)
+
+
+def predict_labels(classifier: PyTorchClassifier, x: Any, batch_size: int | None = None) -> np.ndarray:
     """Class indices by `classifier.predict`, for any form of output, leaving the model's modes as they were."""
-    images = as_array(x)
-    model = Model(classifier, layout_of(images, classifier), images[:2])
+    model, batch_size = _model_for(classifier, as_array(x), batch_size)
     with model.borrowed(batch_size):
-        return model.predict(images, batch_size)
+        return model.predict(as_array(x), batch_size)
+
+
+def predict_scores(classifier: PyTorchClassifier, x: Any, batch_size: int | None = None) -> np.ndarray:
+    """The outputs of `classifier.predict`, (N, outputs), averaged over an EoT step's samples."""
+    images = np.array(as_array(x), np.float32)
+    model, batch_size = _model_for(classifier, images, batch_size)
+    with model.borrowed(batch_size):
+        parts = [(len(b), model._predictions(b)) for b in np.split(images, range(batch_size, len(images), batch_size))]
+    return np.concatenate([scores.reshape(count, -1, scores.shape[-1]).mean(1) for count, scores in parts])
+
+
+def is_random(classifier: PyTorchClassifier, x: Any, batch_size: int | None = None) -> bool:
+    """Whether images like `x` get different scores from call to call."""
+    model, batch_size = _model_for(classifier, as_array(x), batch_size)
+    with model.borrowed(batch_size):
+        return model.noisy

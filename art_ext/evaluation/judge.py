@@ -19,12 +19,12 @@ from art_ext import inputs
 from art_ext.estimator import Model, default_batch_size
 from art_ext.evaluation.adapters import is_targeted, run_attack, threat_of
 from art_ext.evaluation.identity import describe
-from art_ext.evaluation.measures import MEASURES
 from art_ext.evaluation.sanity import nested_attacks, random_noise
 from art_ext.evaluation.shards import Arrays
 from art_ext.evaluation.sources import Shard
 from art_ext.evaluation.summary import WORST_CASE
 from art_ext.metrics.pairs import RANGE_TOLERANCE
+from art_ext.metrics.table import METRICS
 from art_ext.randomness import seeded
 
 NO_TARGET = -1
@@ -69,7 +69,7 @@ class Judge:
         _check_setup(classifier, attacks, sample.targets is not None)
         self.attacks, self.options = dict(attacks), options
         clip_values = classifier.clip_values if options.clip_values is None else options.clip_values
-        if clip_values is None and any(MEASURES[column].needs_range for column in options.metrics):
+        if clip_values is None and any(METRICS[column].needs_range for column in options.metrics):
             raise ValueError(
                 "SSIM, LPIPS and PSNR need the pixel range, and the classifier has no `clip_values`. Pass "
                 'clip_values=(low, high), or metrics=("l2", "linf").'
@@ -181,7 +181,7 @@ class Judge:
         bounds = None if self.bounds is None else self.layout.load(self.bounds, torch.device("cpu")).numpy()
         image_format = {"clip_values": bounds, "channels_first": True, "estimator": self.classifier}
         with torch.no_grad():
-            return {c: MEASURES[c].function(*pair, **image_format).cpu().numpy() for c in self.options.metrics}
+            return {c: METRICS[c].function(*pair, **image_format).cpu().numpy() for c in self.options.metrics}
 
 
 def _check_setup(classifier: Any, attacks: Any, has_targets: bool) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from art_ext.evaluation.escaping import escape_csv, unescape_csv
-from art_ext.evaluation.measures import MEASURES
+from art_ext.metrics.table import METRICS
 
 FORMAT_VERSION = 1
 REQUIRED_COLUMNS = ("image", "attack", "label", "clean_prediction", "prediction", "success")
@@ -33,7 +33,7 @@ def outcomes(records: pd.DataFrame) -> pd.DataFrame:
     robust = correct & (records["prediction"] == records["label"])
     complements = {
         column: 1 - records[column]
-        for column, measure in MEASURES.items()
+        for column, measure in METRICS.items()
         if measure.shown_as_complement and column in records
     }
     return records.assign(
@@ -54,7 +54,7 @@ def write_records(records: pd.DataFrame, path: str | os.PathLike[str]) -> None:
 def read_records(path: str | os.PathLike[str]) -> pd.DataFrame:
     """The records that ``write_records`` saved, with the very same names and numbers."""
     # pandas' own parser has not always kept a float's last digit.
-    converters: dict[str, Any] = dict.fromkeys([*MEASURES, "seconds"], lambda text: float(text or "nan"))
+    converters: dict[str, Any] = dict.fromkeys([*METRICS, "seconds"], lambda text: float(text or "nan"))
     converters["attack"] = unescape_csv
     records = pd.read_csv(path, converters=converters, keep_default_na=False, na_values=[""])
     if "format_version" not in records or (records.pop("format_version") != FORMAT_VERSION).any():

@@ -16,7 +16,6 @@ from art.estimators.classification import PyTorchClassifier
 from torch.utils.data import DataLoader, Dataset
 
 from art_ext.evaluation.judge import RECORDS_PREFIX, Options, Profile
-from art_ext.evaluation.measures import DEFAULT_METRICS, metric_columns
 from art_ext.evaluation.records import FORMAT_VERSION
 from art_ext.evaluation.result import Evaluation, Examples, IncompleteEvaluationError
 from art_ext.evaluation.sanity import SanityWarning, findings
@@ -25,6 +24,7 @@ from art_ext.evaluation.sources import Shard, cut_into_shards, default_shard_siz
 from art_ext.evaluation.worker import Job, is_factory
 from art_ext.inputs import as_array, check_count
 from art_ext.layout import Layout
+from art_ext.metrics.table import DEFAULT_METRICS, metric_columns
 
 
 def evaluate(

@@ -11,8 +11,8 @@ from tabulate import tabulate
 
 from art_ext.evaluation.escaping import escape_csv, escape_latex, escape_markdown
 from art_ext.evaluation.intervals import bootstrap_interval, wilson_interval
-from art_ext.evaluation.measures import MEASURES, metric_columns
 from art_ext.evaluation.records import outcomes
+from art_ext.metrics.table import METRICS, metric_columns
 
 WORST_CASE = "worst case"
 HLINE = r"\hline"
@@ -62,7 +62,7 @@ class Summary:
             lead = [escape(str(name)), f"{row['images']:.0f}", *accuracies, f"{row['count']:.0f}"]
             for metric in self.metrics:
                 figures = [_estimate(row, f"{_prefix(metric)}_{kind}", "#.3g") for kind in STATISTICS]
-                lines.append([*lead, escape(MEASURES[metric].label), *figures])
+                lines.append([*lead, escape(METRICS[metric].label), *figures])
                 lead = [""] * len(lead)
             if not self.metrics:
                 lines.append(lead)
@@ -80,7 +80,7 @@ def summarise(records: pd.DataFrame, *, metrics: str | Iterable[str] | None = No
     :param common: Take distortion over the images that every attack breaks, so that rows are comparable.
     """
     results = outcomes(records)
-    columns = metric_columns(results.columns.intersection(MEASURES) if metrics is None else metrics, results)
+    columns = metric_columns(results.columns.intersection(METRICS) if metrics is None else metrics, results)
     attacks = dict(list(results.groupby("attack", sort=False)))
     if WORST_CASE in attacks:
         raise ValueError(f"{WORST_CASE!r} names the summary's last row. Give that attack another name.")
@@ -100,7 +100,7 @@ def _worst_case(results: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
     shared = results[results.groupby("image")["attack"].transform("size") == results["attack"].nunique()]
     flags = shared.groupby("image").agg({"correct": "all", "robust": "all", "broken": "any"})
     successes = shared[shared["broken"]].groupby("image")
-    quietest = {c: successes[c].agg("max" if MEASURES[c].larger_is_quieter else "min") for c in columns}
+    quietest = {c: successes[c].agg("max" if METRICS[c].larger_is_quieter else "min") for c in columns}
     return flags.assign(**quietest).reset_index()
 
 
@@ -122,7 +122,7 @@ def _summary_row(results: pd.DataFrame, measured: pd.Series, columns: list[str])
 
 
 def _prefix(column: str) -> str:
-    return f"one_minus_{column}" if MEASURES[column].shown_as_complement else column
+    return f"one_minus_{column}" if METRICS[column].shown_as_complement else column
 
 
 def _estimate(row: pd.Series, column: str, form: str) -> str:

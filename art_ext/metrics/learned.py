@@ -13,7 +13,7 @@ from torch import Tensor
 from art_ext.metrics.pairs import ImageFormat, measure_pairs, require_size
 
 VGG_REPOSITORY = "timm/vgg16.tv_in1k"
-SMALLEST_SIDE = {"vgg": 16, "alex": 31}
+LEAST_SIDE = {"vgg": 16, "alex": 31}
 
 
 def lpips(x: Any, x_adv: Any, net: str = "vgg", **image_format: Unpack[ImageFormat]) -> Any:
@@ -38,14 +38,14 @@ def lpips_objective(x: Tensor, net: str = "vgg") -> Callable[[Tensor], Tensor]:
 
 
 def _check_net(net: str) -> None:
-    if net not in SMALLEST_SIDE:
+    if net not in LEAST_SIDE:
         raise ValueError(f'net must be "vgg" or "alex", got {net!r}.')
 
 
 def _distance_from(x: Tensor, net: str) -> Callable[[Tensor], Tensor]:
     from lpips import normalize_tensor
 
-    require_size(x, SMALLEST_SIDE[net], f"LPIPS ({net})")
+    require_size(x, LEAST_SIDE[net], f"LPIPS ({net})")
     if x.shape[1] not in (1, 3):
         raise ValueError(f"LPIPS needs grey or RGB images, got {x.shape[1]} channels. Use ssim instead.")
     network = _network(net, x.device)

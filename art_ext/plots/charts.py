@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from art_ext.evaluation.intervals import wilson_interval
-from art_ext.evaluation.measures import MEASURES, metric_columns
 from art_ext.evaluation.records import outcomes
+from art_ext.metrics.table import METRICS, metric_columns
 from art_ext.plots.text import plain
 
 LINE_STYLES = ("-", "--", "-.", ":")
@@ -29,7 +29,7 @@ def accuracy_curve(records: pd.DataFrame, metric: str = "ssim", *, ax: Axes | No
     results["fooled"] = results["correct"] & ~results["robust"]
     thresholds = _thresholds(results.loc[results["fooled"], column].to_numpy(float), column)
     # PSNR falls as distortion grows.
-    sign = -1 if MEASURES[column].larger_is_quieter else 1
+    sign = -1 if METRICS[column].larger_is_quieter else 1
     attacks = results.groupby("attack", sort=False)
     lines = []
     for (name, own), colour, style in zip(attacks, _colours(len(attacks)), itertools.cycle(LINE_STYLES)):
@@ -78,13 +78,13 @@ def _measured(records: pd.DataFrame, metric: str) -> tuple[pd.DataFrame, str]:
 def _thresholds(values: np.ndarray, column: str) -> np.ndarray:
     """The ends of an axis that shows every value with some room."""
     values = values[np.isfinite(values) & (values > 0)]
-    if MEASURES[column].larger_is_quieter:
+    if METRICS[column].larger_is_quieter:
         return np.array([values.min() - 2, values.max() + 2] if len(values) else [0, 60])
     return np.array([values.min() / 1.5, values.max() * 1.5] if len(values) else [1e-3, 1])
 
 
 def _metric_axis(ax: Axes, column: str, prefix: str = "") -> None:
-    measure = MEASURES[column]
+    measure = METRICS[column]
     ax.set(xlabel=prefix + measure.label, xscale="linear" if measure.larger_is_quieter else "log")
     ax.grid(axis="x", alpha=0.3)
     ax.set_axisbelow(True)

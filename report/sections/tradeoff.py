@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 
 from art_ext import plots
 from art_ext.evaluation.intervals import bootstrap_interval, wilson_interval
-from art_ext.evaluation.measures import MEASURES
 from art_ext.evaluation.records import outcomes
+from art_ext.metrics.table import METRICS
 from report.evidence import Evidence, where
 from report.exhibits import FigureExhibit, Section, TableExhibit
 from report.experiments.plan import COMBINATION, EQUAL_STEPS, FOCUS_NETWORK, PARTS
@@ -56,7 +56,7 @@ def _gains(records: pd.DataFrame) -> pd.DataFrame:
 
 
 def _table(gains: pd.DataFrame, images: str) -> TableExhibit:
-    labels = {metric: MEASURES[column].label for metric, column in COLUMNS.items()}
+    labels = {metric: METRICS[column].label for metric, column in COLUMNS.items()}
     rows = [
         {
             "Network": NETWORKS[row["network"]],
@@ -85,7 +85,7 @@ def _curves(records: pd.DataFrame) -> FigureExhibit:
     for axes, (method, column) in zip(figure.subplots(1, 2, sharey=True), COLUMNS.items(), strict=True):
         own = where(records, method=method)
         plots.accuracy_curve(own, column, ax=axes)
-        axes.set_title(f"minimising {MEASURES[column].label}")
+        axes.set_title(f"minimising {METRICS[column].label}")
         axes.label_outer()
         results = outcomes(own)
         needed = results[column].where(results["broken"], np.inf).where(results["correct"], 0)

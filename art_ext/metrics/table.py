@@ -1,0 +1,44 @@
+"""The one table of metrics, by the name of their column in records."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from art_ext.metrics import learned, norms, structural
+
+
+@dataclass(frozen=True)
+class Metric:
+    """How a column is computed, and how tables and plots show it.
+
+    :param least_side: The fewest rows and columns that an image may have.
+    """
+
+    function: Callable[..., Any]
+    label: str
+    shown_as_complement: bool = False
+    larger_is_quieter: bool = False
+    needs_range: bool = True
+    least_side: int = 1
+
+
+METRICS = {
+    "ssim": Metric(structural.ssim, "1 - SSIM", shown_as_complement=True, least_side=structural.WINDOW),
+    "lpips_vgg": Metric(partial(learned.lpips, net="vgg"), "LPIPS (VGG)", least_side=learned.LEAST_SIDE["vgg"]),
+    "lpips_alex": Metric(partial(learned.lpips, net="alex"), "LPIPS (AlexNet)", least_side=learned.LEAST_SIDE["alex"]),
+    "l2": Metric(norms.l2, "L2", needs_range=False),
+    "linf": Metric(norms.linf, "L∞", needs_range=False),
+    "psnr": Metric(norms.psnr, "PSNR (dB)", larger_is_quieter=True),
+}
+DEFAULT_METRICS = ("ssim", "lpips", "l2", "linf", "psnr")
+
+
+def metric_columns(names: str | Iterable[str], available: Iterable[str] = METRICS) -> list[str]:
+    """The columns for users' metric names, among which ``"lpips"`` means ``"lpips_vgg"``."""
+    names = [names] if isinstance(names, str) else names
+    columns = list(dict.fromkeys("lpips_vgg" if name == "lpips" else name for name in names))
+    choices = [column for column in available if column in METRICS]
+    if missing := [column for column in columns if column not in choices]:
+        raise ValueError(f"There is no metric {missing[0]!r} here. Choose from {choices}.")
+    return columns
