@@ -12,7 +12,7 @@ test -e "$$stamp" || { echo 'Installing $(1)' && $(PYTHON) -m pip install --quie
 endef
 
 .DEFAULT_GOAL := report
-.PHONY: help report reproduce demo train bench test test-gpu lint
+.PHONY: help report reproduce demo train bench test test-gpu gpu-check lint
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -37,7 +37,10 @@ bench: ## Measure strength and speed beside other libraries (options in ARGS)
 	$(call install,-e ".[dask]")
 	$(call install,--no-deps -r benchmarks/requirements.txt)
 	$(PYTHON) -m benchmarks.attacks $(ARGS)
+	$(PYTHON) -m benchmarks.autoattack
+	$(PYTHON) -m benchmarks.release
 	$(PYTHON) -m benchmarks.scaling
+	$(PYTHON) -m benchmarks.calls
 	$(PYTHON) -m benchmarks.scale_out
 
 test: ## Run the tests
@@ -48,6 +51,9 @@ test-gpu: ## Check the promises on CUDA
 	$(call install,-e ".[test]")
 	$(PYTHON) -c "import sys, torch; torch.cuda.is_available() or sys.exit('PyTorch sees no CUDA device.')"
 	$(PYTHON) -m pytest -m gpu $(ARGS)
+
+gpu-check: ## Test, benchmark and profile on CUDA, into out/gpu-check.json; installs nothing (options in ARGS)
+	$(if $(wildcard $(PREFIX)/bin/python),$(PYTHON),python3) -m benchmarks.gpu_check $(ARGS)
 
 lint: ## Run ruff and mypy
 	$(call install,-e ".[lint]")

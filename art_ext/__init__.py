@@ -3,7 +3,9 @@
 from art_ext.attacks import (
     AffineAttack,
     AttackResult,
+    BudgetWarning,
     ComposedAttack,
+    ConvergenceWarning,
     DeltaAffineAttack,
     DeltaAttack,
     DeltaStAdvAffineAttack,
@@ -14,7 +16,7 @@ from art_ext.attacks import (
     auto_attack,
 )
 from art_ext.evaluation import Evaluation, SanityWarning, evaluate
-from art_ext.threats import Affine, Delta, Flow, Stage, Threat
+from art_ext.threats import Affine, Color, Delta, Flow, Stage, Threat
 from art_ext.training import CollapseWarning, ComposedTrainer
 from art_ext.version import __version__
 
@@ -22,9 +24,12 @@ __all__ = [
     "Affine",
     "AffineAttack",
     "AttackResult",
+    "BudgetWarning",
     "CollapseWarning",
+    "Color",
     "ComposedAttack",
     "ComposedTrainer",
+    "ConvergenceWarning",
     "Delta",
     "DeltaAffineAttack",
     "DeltaAttack",

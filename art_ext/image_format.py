@@ -157,7 +157,8 @@ class ImageFormat:
         low, high = self.bounds.astype(dtype)
         if low.min() == low.max() and high.min() == high.max():
             return PixelRange(float(low.min()), float(high.max()), self.levels)
-        return PixelRange(*self.load(self.bounds, device, dtype).split(1), self.levels)
+        least, most = self.load(self.bounds, device, dtype).split(1)
+        return PixelRange(least, most, self.levels)
 
     def channel_bounds(self) -> np.ndarray:
         """The least and the greatest value of each channel, (2, C)."""

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from art.estimators.classification import PyTorchClassifier
 
-from art_ext.layout import Layout
+from art_ext.image_format import SAVED_LEVELS, ImageFormat
 
 
 def as_array(value: Any) -> np.ndarray:
@@ -41,8 +41,14 @@ def check_flag(name: str, value: object) -> None:
         raise TypeError(f"`{name}` must be True or False, got {value!r}.")
 
 
-def layout_of(x: np.ndarray, classifier: PyTorchClassifier) -> Layout:
-    return Layout(tuple(x.shape[1:]), bool(classifier.channels_first))
+def format_of(x: np.ndarray, classifier: PyTorchClassifier, levels: int | None = None) -> ImageFormat:
+    """The format of images like `x` for this classifier. uint8 images bring their own levels and range."""
+    clip_values = classifier.clip_values
+    if x.dtype == np.uint8:
+        clip_values, levels = (0, 255) if clip_values is None else clip_values, levels or SAVED_LEVELS
+    if levels is not None and clip_values is None:
+        raise ValueError("`levels` divides the pixel range, but the estimator has none. Give it `clip_values`.")
+    return ImageFormat.of(x.shape[1:], classifier.channels_first, clip_values, levels)
 
 
 def check_images(x: Any, classifier: PyTorchClassifier) -> np.ndarray:
@@ -57,8 +63,8 @@ def check_images(x: Any, classifier: PyTorchClassifier) -> np.ndarray:
         least, most = images.min(0).astype(np.float32), images.max(0).astype(np.float32)
     if not (np.isfinite(least).all() and np.isfinite(most).all()):
         raise ValueError("`x` holds NaN or infinite values. Remove or repair those images.")
-    if classifier.clip_values is not None:
-        low, high = layout_of(images, classifier).clip_bounds(classifier.clip_values)
+    if (bounds := format_of(images, classifier).bounds) is not None:
+        low, high = bounds
         slack = 1e-6 * (high - low)
         if (least < low - slack).any() or (most > high + slack).any():
             raise ValueError(
@@ -80,13 +86,22 @@ def _check_layout(images: np.ndarray, classifier: PyTorchClassifier) -> None:
     if len(shape) == 2:
         return
     axis, other = (0, 2) if classifier.channels_first else (2, 0)
-    looks_transposed = shape[other] in (1, 3) and min(shape[axis], shape[1]) > 4
-    if shape[axis] != expected[axis] or looks_transposed:
+    if shape[axis] != expected[axis] or _looks_transposed(shape[axis], shape[1], shape[other], classifier):
         layout = "(N, C, H, W)" if classifier.channels_first else "(N, H, W, C)"
         raise ValueError(
             f"`x` has shape {images.shape}, but an estimator with `channels_first={classifier.channels_first}` "
             f"and `input_shape={expected}` takes {layout}. Transpose `x`, or correct those two settings."
         )
+
+
+def _looks_transposed(channels: int, middle: int, side: int, classifier: PyTorchClassifier) -> bool:
+    """Whether what the layout takes for a `side` is more likely the channels. The first convolution may tell."""
+    model = getattr(classifier, "model", None)
+    layers = model.modules() if isinstance(model, torch.nn.Module) else ()
+    taken = next((layer.in_channels for layer in layers if isinstance(layer, torch.nn.Conv2d)), None)
+    if channels <= 4 or taken == channels:
+        return False
+    return taken == side or side <= 4 < middle or side < channels == middle
 
 
 def as_labels(y: Any, count: int, nb_classes: int) -> np.ndarray:

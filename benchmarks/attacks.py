@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from art.estimators.classification import PyTorchClassifier
 
@@ -15,7 +14,7 @@ from art_ext.attacks import PAPER_ATTACKS
 from art_ext.data import load_cifar10
 from art_ext.models import cifar10_classifier, describe_device
 from benchmarks import peers
-from benchmarks.measure import Run, measure
+from benchmarks.measure import Run, measure, show
 
 FIRST_IMAGE = 1000
 # Threat, peer, how to build it, and whether it is slow enough to get fewer images.
@@ -41,13 +40,11 @@ class Bench:
         self.network, self.classifier = network, cifar10_classifier(network)
         self.x, self.y = (values[FIRST_IMAGE:] for values in load_cifar10(count=FIRST_IMAGE + images))
         self.slow_images, self.runs = min(images, slow_images), dict[tuple[str, int], Run]()
-        self.ours("δ+affine", min(images, 32))  # Warms up the device and its libraries.
+        self.ours("δ+affine", min(images, 7))  # Warms up the device and its libraries.
         self.runs.clear()
 
     def run(self, name: str, attack: peers.Attack, count: int) -> Run:
         if (name, count) not in self.runs:
-            if self.classifier.device.type == "cuda":
-                attack(self.x[:count], self.y[:count])  # cuDNN plans each new batch size once.
             self.runs[name, count] = measure(self.classifier, attack, self.x[:count], self.y[:count])
         return self.runs[name, count]
 
@@ -111,10 +108,6 @@ class Bench:
         """The mean share of the squared change in the outer two pixels, which are 23% of the image."""
         energy = (run.x_adv - self.x[: len(run.x_adv)])[run.broken] ** 2
         return float(1 - np.mean(energy[..., 2:-2, 2:-2].sum((1, 2, 3)) / energy.sum((1, 2, 3))))
-
-
-def show(title: str, rows: list[dict[str, Any]]) -> None:
-    print(f"\n{title}\n\n{pd.DataFrame(rows).to_markdown(index=False, disable_numparse=True)}", flush=True)
 
 
 def main() -> None:

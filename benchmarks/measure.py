@@ -1,25 +1,29 @@
 """Timing an attack and counting its passes from outside, the same way for ours and for a peer's."""
 
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from art.estimators.classification import PyTorchClassifier
 from torch import Tensor
 
-from benchmarks.peers import Attack
+Attack = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 @dataclass
 class Usage:
-    """Images through the model in each direction, and the seconds spent there."""
+    """Images through the model in each direction, the seconds spent there, and the calls at each batch size."""
 
     forward: int = 0
     backward: int = 0
     seconds: float = 0.0
+    sizes: Counter[int] = field(default_factory=Counter)
 
 
 @contextmanager
@@ -39,6 +43,7 @@ def metered(classifier: PyTorchClassifier, wait: bool = False) -> Iterator[Usage
     def end_forward(module: torch.nn.Module, args: tuple[Tensor, ...], output: Tensor) -> None:
         clock(+1)
         usage.forward += len(output)
+        usage.sizes[len(output)] += 1
         if args[0].requires_grad:
             output.register_hook(start_backward)
             args[0].register_hook(lambda _: clock(+1))
@@ -68,3 +73,7 @@ def measure(classifier: PyTorchClassifier, attack: Attack, x: np.ndarray, y: np.
         seconds = time.perf_counter() - started
     correct, still = (classifier.predict(images).argmax(1) == y for images in (x, x_adv))
     return Run(x_adv, correct & still, correct & ~still, seconds, usage)
+
+
+def show(title: str, rows: list[dict[str, Any]]) -> None:
+    print(f"\n{title}\n\n{pd.DataFrame(rows).to_markdown(index=False, disable_numparse=True)}", flush=True)

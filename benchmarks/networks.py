@@ -14,12 +14,23 @@ from art_ext.data import fetch, load_cifar10, load_mnist
 from art_ext.models import cifar10_classifier
 
 
+class Whole(nn.Module):
+    """ART calls a bare `Sequential` layer by layer, which would skip the hooks that count passes."""
+
+    def __init__(self, layers: nn.Module) -> None:
+        super().__init__()
+        self.layers = layers
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.layers(x)
+
+
 def _published(file: str, layers: list[nn.Module], shape: tuple[int, ...], **options: Any) -> PyTorchClassifier:
     model = nn.Sequential(*layers)
     saved = torch.load(fetch(f"outside/{file}"), map_location="cpu", weights_only=True)
     weights = saved["state_dict"][0] if "state_dict" in saved else saved
     model.load_state_dict(dict(zip(model.state_dict(), weights.values(), strict=True)))
-    return PyTorchClassifier(model.eval(), nn.CrossEntropyLoss(), shape, 10, clip_values=(0, 1), **options)
+    return PyTorchClassifier(Whole(model).eval(), nn.CrossEntropyLoss(), shape, 10, clip_values=(0, 1), **options)
 
 
 def _wong_layers(channels: int, side: int) -> list[nn.Module]:
@@ -34,7 +45,7 @@ def wong_mnist() -> PyTorchClassifier:
 
 def wong_cifar10_l2() -> PyTorchClassifier:
     """Wong, Schmidt, Metzen and Kolter (2018)."""
-    statistics = np.float32([0.485, 0.456, 0.406]), np.float32([0.225] * 3)
+    statistics = np.array([0.485, 0.456, 0.406], np.float32), np.full(3, 0.225, np.float32)
     return _published("cifar_small_36px.pth", _wong_layers(3, 32), (3, 32, 32), preprocessing=statistics)
 
 

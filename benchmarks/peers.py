@@ -16,11 +16,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from art_ext import Affine, metrics
-from art_ext.attacks.perceptual import BORDER_WEIGHT
 from art_ext.estimator import default_batch_size
+from art_ext.metrics.objectives import BORDER_WEIGHT
 from art_ext.threats import PixelRange
+from benchmarks.measure import Attack
 
-Attack = Callable[[np.ndarray, np.ndarray], np.ndarray]
 EPS, PIXELS, DEGREES = 8 / 255, 0.775, 7.5
 
 
@@ -53,6 +53,10 @@ def apgd(classifier: PyTorchClassifier) -> Attack:
     import torchattacks
 
     return batched(classifier, torchattacks.APGD(network(classifier), eps=EPS, steps=100))
+
+
+def adv_lib_apgd(classifier: PyTorchClassifier) -> Attack:
+    return batched(classifier, partial(_adv_lib().apgd, network(classifier), eps=EPS, norm=float("inf"), n_iter=100))
 
 
 def apgd_then_apgdt(classifier: PyTorchClassifier) -> Attack:
@@ -120,12 +124,17 @@ def paper_library(classifier: PyTorchClassifier, name: str) -> Attack:
     return _with_aligned_corners(classifier, lambda x, y: attack.attack(x, y, **settings)(x))
 
 
+def _adv_lib() -> Any:
+    # Importing it loads a plotting client that the attacks do not need.
+    sys.modules.setdefault("visdom", ModuleType("visdom"))
+    from adv_lib import attacks
+
+    return attacks
+
+
 def alma(classifier: PyTorchClassifier, steps: int) -> Attack:
     """ALMA on our padded 1 - SSIM. Its defaults suit 1,000 steps of L2; these two settings suit a short SSIM run."""
-    # Importing adv_lib loads a plotting client that ALMA does not need.
-    sys.modules.setdefault("visdom", ModuleType("visdom"))
-    from adv_lib.attacks import augmented_lagrangian
-
+    augmented_lagrangian = _adv_lib().augmented_lagrangian
     augmented_lagrangian._distances["padded"] = lambda x, x_adv: metrics.ssim_objective(x, BORDER_WEIGHT)(x_adv)
     settings = {"num_steps": steps, "distance": "padded", "init_lr_distance": 3e-5, "α": 0.5}
     return batched(classifier, partial(augmented_lagrangian.alma, network(classifier), **settings))

@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from art_ext import DeltaStAdvAttack
+from art_ext import DeltaAttack, DeltaStAdvAttack
 from art_ext.attacks import PAPER_ATTACKS
-from art_ext.attacks.base import POOLED_BATCHES
 from art_ext.data import load_cifar10, sample_images
 from art_ext.estimator import default_batch_size
 from art_ext.models import cifar10_classifier, describe_device, imagenet_classifier
-from benchmarks.attacks import FIRST_IMAGE, show
-from benchmarks.measure import measure
+from benchmarks.attacks import FIRST_IMAGE
+from benchmarks.measure import measure, show
+
+BATCHES = 8
 
 
 def one_batch(side: int) -> tuple[Any, np.ndarray, np.ndarray]:
@@ -28,28 +29,34 @@ def one_batch(side: int) -> tuple[Any, np.ndarray, np.ndarray]:
     else:
         # The weights of ResNet-18 do not change what a fixed number of steps costs.
         classifier, (x, y) = imagenet_classifier(pretrained=False), sample_images("imagenet")
-    pooled = POOLED_BATCHES if side == 32 and classifier.device.type == "cpu" else 1
+    pooled = BATCHES if side == 32 and classifier.device.type == "cpu" else 1
     rows = np.arange(pooled * default_batch_size(classifier.device, x.shape[1:])) % len(x)
     return classifier, x[rows], y[rows]
 
 
 def outside_the_model() -> Iterator[dict[str, Any]]:
     classifier, x, y = one_batch(32)
-    if classifier.device.type == "cpu":
-        x, y = x[:128], y[:128]
     for name, attack in PAPER_ATTACKS.items():
-        generate = attack(classifier, verbose=False).generate
-        if classifier.device.type == "cuda":
-            generate(x, y)
+        generate = attack(classifier, precision="float32", verbose=False).generate
+        generate(x[:8], y[:8])
         run = measure(classifier, generate, x, y, wait=True)
         share = 1 - run.usage.seconds / run.seconds
         yield {"Threat": name, "Images": len(x), "Seconds": f"{run.seconds:.2f}", "Outside the model": f"{share:.0%}"}
 
 
+def model_calls() -> Iterator[dict[str, Any]]:
+    """With room for a GPU's batch, where a small call costs about as much as a large one."""
+    x, y = (values[FIRST_IMAGE:] for values in load_cifar10(count=FIRST_IMAGE + 512))
+    for network in ("delta", "stadv_delta"):
+        classifier = cifar10_classifier(network)
+        sizes = measure(classifier, DeltaAttack(classifier, batch_size=1024, verbose=False).generate, x, y).usage.sizes
+        yield {"Network": network, "Calls": sizes.total(), "Batch sizes": len(sizes)}
+
+
 def growth(side: int) -> list[dict[str, Any]]:
     """The same batch once and ten times over. Runs in a process of its own, since a memory peak cannot be reset."""
     classifier, x, y = one_batch(side)
-    options = {} if side == 32 else {"early_stop": False, "max_iter": 3}
+    options: dict[str, Any] = {} if side == 32 else {"early_stop": False, "max_iter": 3}
     attack = DeltaStAdvAttack(classifier, verbose=False, **options)
     attack.generate(x, y)
     rows = []
@@ -74,7 +81,8 @@ def main() -> None:
             "δ+StAdv; memory without the input and output arrays",
             [row for rows in pool.map(growth, (32, 224)) for row in rows],
         )
-    show("Time on stadv_delta", list(outside_the_model()))
+    show("Time on stadv_delta, in float32", list(outside_the_model()))
+    show("δ on 512 images with batch_size=1024", list(model_calls()))
 
 
 if __name__ == "__main__":

@@ -10,8 +10,11 @@ MEDIAN_TOLERANCE = 0.1
 FEWEST_FOR_A_MEDIAN = 10
 
 
-def differences(fresh: pd.DataFrame, stored: pd.DataFrame) -> list[str]:
-    """Say where ``fresh`` departs from the rows of ``stored`` for the same runs and images."""
+def differences(fresh: pd.DataFrame, stored: pd.DataFrame, same_version: bool = True) -> list[str]:
+    """Say where ``fresh`` departs from the rows of ``stored`` for the same runs and images.
+
+    :param same_version: Whether one version of the attacks made both. If not, ``fresh`` must only be no weaker.
+    """
     run_columns = [column for column in RUN_COLUMNS if column in fresh]
     keys = [*run_columns, "image"]
     new, old = fresh.set_index(keys), stored.set_index(keys)
@@ -24,8 +27,13 @@ def differences(fresh: pd.DataFrame, stored: pd.DataFrame) -> list[str]:
     return [
         f"{' '.join(map(str, run))}: {difference}"
         for run, rows in new.groupby(run_columns, sort=False)
-        for difference in _run_differences(rows, old.loc[rows.index])
+        for difference in (_run_differences if same_version else _run_weaknesses)(rows, old.loc[rows.index])
     ]
+
+
+def _run_weaknesses(new: pd.DataFrame, old: pd.DataFrame) -> list[str]:
+    now, before = (int((~rows["success"]).sum()) for rows in (new, old))
+    return [f"{now} images survive, and {before} did"] if now > before + OUTCOMES_ALLOWED else []
 
 
 def _run_differences(new: pd.DataFrame, old: pd.DataFrame) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from art_ext import __version__
 from art_ext.evaluation.shards import ShardError, run_shards
 from art_ext.models import describe_device
 from report import store
@@ -22,7 +23,8 @@ def reproduce(
     shards: list[Shard], chosen: list[Shard], profile: str, folder: Path, client: Any = None
 ) -> dict[str, store.Experiment]:
     """Compute the chosen shards that ``folder`` lacks, and return their experiments that are now whole."""
-    options: dict[str, Any] = {"folder": folder, "settings": {"results_format": store.FORMAT_VERSION}}
+    settings = {"results_format": store.FORMAT_VERSION, "art_ext": __version__}
+    options: dict[str, Any] = {"folder": folder, "settings": settings}
     run_shards(compute, {shard.name: shard for shard in chosen}, client=client, **options)
     whole = {}
     for name in dict.fromkeys(shard.experiment for shard in chosen):
@@ -39,8 +41,8 @@ def matches_committed(name: str, fresh: store.Experiment) -> bool:
     if not fresh.weights.items() <= stored.weights.items():
         print(f"{name}: not compared, since the committed results come from other networks")
         return True
-    found = differences(fresh.records, stored.records)
-    verdict = "differ from" if found else "match"
+    found = differences(fresh.records, stored.records, stored.is_current)
+    verdict = "differ from" if found else "match" if stored.is_current else "are no weaker than"
     print(f"{name}: {len(fresh.records)} records {verdict} the committed ones", *found, sep="\n  ")
     return not found
 

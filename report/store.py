@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from art_ext import __version__
 from art_ext.evaluation.shards import Arrays
 from report.experiments.worker import PICTURE, PROVENANCE, RECORD
 
@@ -29,6 +30,11 @@ class Experiment:
     records: pd.DataFrame
     pictures: Arrays
     shards: dict[str, dict[str, Any]]
+
+    @property
+    def is_current(self) -> bool:
+        """Whether this version of art_ext made every shard."""
+        return all(shard["versions"].get("art_ext") == __version__ for shard in self.shards.values())
 
     @property
     def weights(self) -> dict[str, str]:

@@ -238,7 +238,7 @@ def test_bad_input_is_refused_with_its_cause(plain, spoil, cause):
         (lambda c, x: DeltaAttack(c, targeted=True).generate(x), "needs targets"),
         (lambda c, x: DeltaAttack(c, eps=-1), "eps.*non-negative"),
         (lambda c, x: StAdvAttack(c, flow_pixels=-1), "flow_pixels"),
-        (lambda c, x: StAdvAttack(c, eps=0.1), "takes the budgets flow_pixels"),
+        (lambda c, x: StAdvAttack(c, eps=0.1), "StAdvAttack.*unexpected keyword argument 'eps'"),
         (lambda c, x: DeltaAttack(c, (0.1, 0.2)).generate(x), "3 channels"),
         (lambda c, x: DeltaAttack(c, max_iter=0), "max_iter"),
         (lambda c, x: DeltaAttack(c, batch_size=2.5), "batch_size"),

@@ -9,9 +9,10 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "art_ext"
 LAYERS = [
     {"image_format", "version"},
-    {"threats", "data", "randomness"},
-    {"metrics", "theory", "layout"},
-    {"solvers"},
+    {"threats", "goals", "data", "randomness"},
+    {"metrics", "theory"},
+    {"steppers"},
+    {"engine"},
     {"inputs", "models"},
     {"estimator"},
     {"attacks"},
@@ -37,7 +38,7 @@ def test_a_part_imports_only_lower_layers(part):
     for path in paths:
         for top, name, *_ in (f"{module}.".split(".") for module in imports(path)):
             assert top not in ("report", "benchmarks"), path
-            assert top != "art" or LEVEL[part] > LEVEL["solvers"], path
+            assert top != "art" or LEVEL[part] > LEVEL["engine"], path
             assert top != "art_ext" or name == part or LEVEL[name] < LEVEL[part], path
         if part != "estimator":
             assert not re.search(r"(estimator|classifier)\._", path.read_text(encoding="utf-8")), path

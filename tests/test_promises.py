@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from toys import DEVICES, KINDS, THREATS, Net, images, toy, wrap
+from toys import DEVICES, KINDS, THREATS, Net, OneAtATime, images, toy, wrap
 
 from art_ext import Affine, ComposedAttack, Delta, DeltaAttack, Flow
 
@@ -36,6 +36,7 @@ def test_results_keep_their_promises(kind, threat, targeted, levels, seed, devic
         np.testing.assert_array_equal(
             (classifier.predict(result.x_adv, batch_size).argmax(1) == y) == targeted, result.success
         )
+    np.testing.assert_array_equal(classifier.predict(result.x_adv).argmax(1), result.prediction)
     assert result.gradient_passes.max() <= attack.max_iter
     if levels:
         np.testing.assert_array_equal(np.rint(result.x_adv * 255).astype(np.float32) / 255, result.x_adv)
@@ -68,13 +69,6 @@ def test_a_survivor_is_the_best_attempt_that_the_model_saw(kind):
         best = margins(classifier, seen, y.repeat(len(seen))).min()
         assert margins(classifier, result.x_adv, y)[0] == pytest.approx(best, abs=1e-5)
         assert 0 < best < margins(classifier, x, y)[0] - 1e-3
-
-
-class OneAtATime(Net):
-    """Rounds alike in any batch, so that any difference comes from the attack."""
-
-    def forward(self, x):
-        return torch.cat([Net.forward(self, image[None]) for image in x])
 
 
 @pytest.mark.parametrize("kind", KINDS)

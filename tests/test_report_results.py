@@ -37,7 +37,8 @@ def test_a_recomputed_slice_matches(data_folder, evidence, path, count):
     shard = whole._replace(stop=whole.start + count)
     fresh, _, _ = attack_images(shard, classifier_of(shard), *images_of(shard), metrics=["ssim"])
     assert len(fresh) == count
-    assert differences(fresh, evidence.records(shard.experiment)) == [], "Run `make reproduce`."
+    stored = evidence.experiments[shard.experiment]
+    assert differences(fresh, stored.records, stored.is_current) == [], "Run `make reproduce`."
 
 
 @pytest.mark.parametrize("name", ["lemmas", "contrast"])
@@ -74,6 +75,24 @@ def test_flipped_outcomes_and_a_moved_median_are_noticed(evidence):
     assert "2 of 50 outcomes" in differences(flipped(2), stored)[0]
     assert "median" in differences(louder(1.11), stored)[0]
     assert "no stored counterpart" in differences(stored, stored.head(49))[0]
+
+
+def test_another_version_may_differ_but_not_be_weaker(evidence):
+    stored = evidence.records("accuracy", network="delta", attack="δ").head(50)
+    broken = stored.index[stored["success"]]
+
+    def losing(count):
+        return stored.assign(success=stored["success"] & ~stored.index.isin(broken[:count]), ssim=0.5)
+
+    assert differences(losing(1), stored, False) == differences(stored.assign(success=True), stored, False) == []
+    assert "images survive" in differences(losing(2), stored, False)[0]
+
+
+def test_results_record_the_version_that_made_them():
+    fresh = store.join("test", {"contrast": compute(Shard("contrast", 0, 2, "cifar10 samples"))})
+    assert fresh.is_current
+    fresh.shards["contrast"]["versions"]["art_ext"] = "0.0.1"
+    assert not fresh.is_current
 
 
 def test_a_changed_count_is_noticed(evidence):

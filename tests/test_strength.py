@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 import torch
 from scipy import ndimage
-from toys import SHAPE, THREATS, Brightness, images, linear, toy, wrap
+from toys import SHAPE, Brightness, images, linear, toy, wrap
 
-from art_ext import Affine, ComposedAttack, Delta, DeltaAttack, DeltaStAdvAffineAttack, Flow, PerceptualAttack
+from art_ext import Affine, ComposedAttack, Delta, DeltaAttack, DeltaStAdvAffineAttack, Flow
 from art_ext.attacks import PAPER_ATTACKS
 from art_ext.data import load_cifar10
 from art_ext.models import cifar10_classifier
+from benchmarks.autoattack import stored
+from benchmarks.networks import CASES
 
 
 @pytest.mark.parametrize("max_iter", [None, 60])
@@ -88,7 +90,7 @@ class WarpDetector(torch.nn.Module):
     def forward(self, x):
         change = (x - self.original).flatten(1)
         alarm, lure = change.abs().amax(1) > 0.011, change.sum(1) - change.sum(1).detach()
-        return torch.stack([0.009 + 10 * alarm, change[:, 0] + lure], 1)
+        return torch.stack([0.009 + 10 * alarm, change.mean(1).detach() + lure], 1)
 
 
 def test_a_combination_breaks_what_only_a_part_can():
@@ -99,22 +101,46 @@ def test_a_combination_breaks_what_only_a_part_can():
     np.testing.assert_array_equal(whole.x_adv, part.x_adv)
 
 
+@pytest.mark.parametrize("options", [{"early_stop": False, "max_iter": 20}, {"optimizer": "paper"}])
+def test_fixed_steps_and_the_papers_optimiser_reach_targets(options):
+    classifier, x, y = toy()
+    targets = (y + 1 + np.arange(len(y)) % 3) % 4
+    x_adv = DeltaAttack(classifier, 0.1, targeted=True, **options).generate(x, targets)
+    np.testing.assert_array_equal(classifier.predict(x_adv).argmax(1), targets)
+
+
+def test_a_flow_above_a_pixel_gets_nearly_all_that_a_linear_model_allows():
+    classifier, x, y, _, slopes = linear(2, count=8)
+    x = ndimage.gaussian_filter(x, (0, 0, 3, 3))
+    slope = slopes[np.arange(len(x)), 1 - y].reshape(x.shape)
+    offsets = itertools.product([0], [0], *[range(-2, 3)] * 2)
+    most = np.min([(slope * (ndimage.shift(x, o, order=1, mode="nearest") - x)).sum(1) for o in offsets], 0).sum((1, 2))
+    x_adv = ComposedAttack(classifier, Flow(2), early_stop=False, max_iter=20).generate(x, y)
+    assert ((slope * (x_adv - x)).sum((1, 2, 3)) / most).min() > 0.93
+
+
+def test_a_larger_budget_is_never_weaker():
+    classifier, x, _ = toy(24)
+    targets = classifier.predict(x).argmin(1)
+    for small, huge in ((Flow(1), Flow(1e6)), (Delta(0.1), Delta(1e6)), (Affine(30, 3), Affine(1e5, 1e6))):
+        few, many = (ComposedAttack(classifier, t, targeted=True).run(x, targets).success for t in (small, huge))
+        assert many.sum() >= few.sum() > 12
+
+
+@pytest.mark.parametrize("name", ["wong_mnist", "trades_mnist"])
+def test_no_more_survivors_than_autoattack_on_networks_that_others_trained(data_folder, name):
+    case = CASES[name]
+    x, y = (values[:150] for values in case.load())
+    result = DeltaAttack(case.classifier(), case.eps).run(x, y)
+    assert (~result.success).sum() <= stored(name).survived[:150].sum()
+
+
 def test_a_zero_budget_switches_a_stage_off():
     classifier, x, y = toy()
     result = DeltaStAdvAffineAttack(classifier, 0.005, flow_pixels=0, degrees=0, shift_pixels=0).run(x, y)
     np.testing.assert_array_equal(result.x_adv, DeltaAttack(classifier, 0.005).generate(x, y))
     assert [values.any() for values in result.params] == [True, False, False]
     np.testing.assert_array_equal(DeltaAttack(classifier, 0).generate(x, y), x)
-
-
-def test_passes_are_counted_and_fixed_runs_take_exactly_max_iter_steps():
-    classifier, x, y = toy(5)
-    backward = []
-    classifier.model.body[-1].register_full_backward_hook(lambda _, __, slopes: backward.append(len(slopes[0])))
-    assert ComposedAttack(classifier, Delta(0.002) >> Flow(0.01)).run(x, y).gradient_passes.sum() == sum(backward)
-    backward.clear()
-    DeltaAttack(classifier, 0.3, early_stop=False, max_iter=7).generate(x, y)
-    assert backward == [5] * 7
 
 
 def test_eps_step_sets_the_step_of_a_fixed_run():
@@ -149,15 +175,3 @@ def test_survivors_on_the_delta_trained_network(data_folder):
     limits = {"δ": 28, "StAdv": 1, "δ+StAdv": 0, "affine": 66, "δ+affine": 21, "δ+StAdv+affine": 0}
     assert {name: int(alive[name].sum()) for name in limits if alive[name].sum() > limits[name]} == {}
     assert not (alive["δ+affine"] & ~(alive["δ"] & alive["affine"])).any()
-
-
-@pytest.mark.parametrize("kind", [ComposedAttack, PerceptualAttack])
-def test_pooling_survivors_keeps_batches_small_and_results_the_same(kind):
-    classifier, x, y = toy(150)
-    sizes = []
-    classifier.model.register_forward_hook(lambda _, __, output: sizes.append(len(output)))
-    pooled = kind(classifier, THREATS["all"], max_iter=20).run(x, y)
-    assert max(sizes) <= 64
-    whole = kind(classifier, THREATS["all"], max_iter=20, batch_size=150).run(x, y)
-    np.testing.assert_array_equal(pooled.success, whole.success)
-    assert np.median(np.abs(pooled.x_adv - whole.x_adv).max((1, 2, 3))) < 1e-4

@@ -126,7 +126,7 @@ def test_a_checkpoint_survives_other_settings_and_a_failed_save(tmp_path, monkey
 def test_bfloat16_reaches_every_pass_of_a_step_and_is_part_of_the_checkpoint(tmp_path):
     classifier, path, seen = learner(), tmp_path / "run.pt", []
     training = trainer(classifier, bfloat16=True, checkpoint=path, augment=lambda batch: seen.clear() or batch)
-    classifier.model.register_forward_hook(lambda _, __, output: seen.append(output.dtype))
+    classifier.model.layers[2].register_forward_hook(lambda _, __, output: seen.append(output.dtype))
     training.fit(X[:64], Y[:64], 1)
     assert seen[:5] == [torch.bfloat16] * 4 + [torch.float32]
     with pytest.raises(ValueError, match="other settings: autocast"):

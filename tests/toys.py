@@ -72,6 +72,13 @@ class Net(nn.Module):
         return self.after(self.body(self.before(x)))
 
 
+class OneAtATime(Net):
+    """Rounds alike in any batch, so that any difference comes from the attack."""
+
+    def forward(self, x):
+        return torch.cat([Net.forward(self, image[None]) for image in x])
+
+
 def images(count, channels=3, seed=0):
     """Noise on the 8-bit grid, with some pixels at both ends of the range."""
     levels = np.random.default_rng(seed).integers(-20, 276, (count, channels, *SHAPE[1:])).clip(0, 255)

@@ -1,7 +1,8 @@
 """The attacks, as ART classes with NumPy in and out."""
 
-from art_ext.attacks.base import GradientMaskingWarning, ThreatAttack
+from art_ext.attacks.base import ThreatAttack
 from art_ext.attacks.composed import ComposedAttack
+from art_ext.attacks.doubts import BudgetWarning, ConvergenceWarning, GradientMaskingWarning
 from art_ext.attacks.ensemble import auto_attack
 from art_ext.attacks.named import (
     PAPER_ATTACKS,
@@ -19,7 +20,9 @@ __all__ = [
     "PAPER_ATTACKS",
     "AffineAttack",
     "AttackResult",
+    "BudgetWarning",
     "ComposedAttack",
+    "ConvergenceWarning",
     "DeltaAffineAttack",
     "DeltaAttack",
     "DeltaStAdvAffineAttack",

@@ -1,20 +1,27 @@
 """Attacks that look for any misclassified image inside a fixed budget."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import KW_ONLY
 from typing import Any, Literal
 
 import numpy as np
-from art.estimators.classification import PyTorchClassifier
 
-from art_ext import inputs
-from art_ext.attacks.base import ThreatAttack
-from art_ext.attacks.recipe import check_threat
-from art_ext.solvers import fixed, paper, search
-from art_ext.solvers.problem import Problem, Solution
+from art_ext import engine, inputs
+from art_ext.attacks.base import ThreatAttack, attack_class
+from art_ext.engine import parts
+from art_ext.estimator import Model
+from art_ext.steppers import fixed, paper
+from art_ext.steppers.base import Problem
+from art_ext.steppers.confirm import confirmations
+from art_ext.steppers.images import Clean
+from art_ext.steppers.state import State
 from art_ext.threats import Chain, Delta, Stage, Threat
 from art_ext.threats.base import as_budget
+from art_ext.threats.contract import check_threat
 
 
+@attack_class
 class BudgetAttack(ThreatAttack):
     """The options of fixed-budget attacks, beside those of `ThreatAttack`.
 
@@ -24,19 +31,10 @@ class BudgetAttack(ThreatAttack):
     :param optimizer: "search", or "paper" for the Adam schedule of Jordan et al. (2019).
     """
 
-    attack_params = [*ThreatAttack.attack_params, "early_stop", "optimizer"]  # noqa: RUF012
-
-    def __init__(
-        self,
-        estimator: PyTorchClassifier,
-        *,
-        early_stop: bool = True,
-        eps_step: float | None = None,
-        optimizer: Literal["search", "paper"] = "search",
-        **options: Any,
-    ) -> None:
-        self.early_stop, self.eps_step, self.optimizer = early_stop, eps_step, optimizer
-        super().__init__(estimator, **options)
+    _: KW_ONLY
+    early_stop: bool = True
+    eps_step: float | None = None
+    optimizer: Literal["search", "paper"] = "search"
 
     @abstractmethod
     def _stage_count(self) -> int:
@@ -55,16 +53,19 @@ class BudgetAttack(ThreatAttack):
     def _default_max_iter(self) -> int:
         if not self.early_stop:
             return fixed.DEFAULT_STEPS
-        return paper.MAX_STEPS if self.optimizer == "paper" else search.default_max_iter(self._stage_count())
+        return paper.MAX_STEPS if self.optimizer == "paper" else parts.default_max_iter(self._stage_count())
 
-    def _pools_survivors(self) -> bool:
-        return self.early_stop and self.optimizer == "search"
+    def _confirms(self) -> bool:
+        return bool(self.early_stop)
 
-    def _solve(self, problem: Problem, threat: Threat) -> Solution:
+    def _solve(self, model: Model, problem: Problem, images: Iterator[State]) -> Iterator[State]:
         if not self.early_stop:
-            return fixed.fixed_steps(problem, threat, self.max_iter, [self._step(s) for s in threat.stages])
-        solver = paper.paper_adam if self.optimizer == "paper" else search.search
-        return solver(problem, threat, self.max_iter)
+            constant = None if self.eps_step is None else [self._step(stage) for stage in problem.space.stages]
+            return engine.run(model, [fixed.FixedSteps(problem, self.max_iter, constant)], images)
+        if self.optimizer == "paper":
+            schedule = [Clean(problem), *confirmations(problem, [paper.PaperSteps(problem, self.max_iter)])]
+            return engine.run(model, schedule, images)
+        return parts.search_with_parts(model, problem, self.max_iter, images)
 
     def _step(self, stage: Stage) -> np.ndarray | float:
         if self.eps_step is None or not isinstance(stage, Delta):
@@ -72,12 +73,11 @@ class BudgetAttack(ThreatAttack):
         return np.reshape(self.eps_step, (-1, 1, 1)) / np.maximum(stage.bounds()[1], 1e-30)
 
 
+@attack_class
 class GivenThreat(ThreatAttack):
     """An attack that is handed its threat."""
 
-    def __init__(self, estimator: PyTorchClassifier, threat: Threat, **options: Any) -> None:
-        self.threat = threat
-        super().__init__(estimator, **options)
+    threat: Threat
 
     def threat_for(self, x: Any) -> Threat:
         return self.threat
@@ -91,7 +91,7 @@ class GivenThreat(ThreatAttack):
     def eps(self, value: float) -> None:
         if sum(isinstance(stage, Delta) for stage in self.threat.stages) != 1:
             raise ValueError(f"`eps` needs exactly one Delta in the threat, {self.threat!r}. Set `threat` instead.")
-        self.threat = Chain(tuple(Delta(value) if isinstance(s, Delta) else s for s in self.threat.stages))
+        self.threat = Chain(tuple(Delta(value, s.norm) if isinstance(s, Delta) else s for s in self.threat.stages))
 
     def _stage_count(self) -> int:
         return sum(not stage.is_off for stage in self.threat.stages)
@@ -101,13 +101,13 @@ class GivenThreat(ThreatAttack):
         super()._check_params()
 
 
+@attack_class
 class ComposedAttack(GivenThreat, BudgetAttack):
     """Find a misclassified image inside a threat's budget, optimising all its stages together.
+
+    The options are those of `ThreatAttack` and `BudgetAttack`.
 
     | Paper link: https://arxiv.org/abs/1902.08265
 
     :param threat: Such as `Delta(8 / 255) >> Flow(0.775)`.
-    :param options: See `ThreatAttack` and `BudgetAttack`.
     """
-
-    attack_params = [*BudgetAttack.attack_params, "threat", "eps", "eps_step"]  # noqa: RUF012

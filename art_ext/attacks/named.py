@@ -4,15 +4,13 @@ A budget left out is the paper's, scaled to the images: `eps` is 8/255 of the pi
 and `shift_pixels` are 2.5% of (side - 1), which is 0.775 at 32 px, and `degrees` is 7.5.
 """
 
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
-import torch
-from art.estimators.classification import PyTorchClassifier
 
 from art_ext import inputs
+from art_ext.attacks.base import attack_class
 from art_ext.attacks.composed import BudgetAttack
-from art_ext.attacks.recipe import clip_values_for
 from art_ext.threats import Affine, Chain, Delta, Flow, Stage, Threat
 from art_ext.threats.base import as_budget
 
@@ -21,45 +19,19 @@ Budget = float | tuple[float, ...] | None
 
 
 class PaperThreatAttack(BudgetAttack):
-    """The stages that a subclass names in `budgets`, in the paper's order: δ, flow, pose."""
-
-    budgets: ClassVar[tuple[str, ...]]
-    eps: Budget
-    flow_pixels: Budget
-    degrees: float | None
-    shift_pixels: Budget
-
-    def __init_subclass__(cls) -> None:
-        cls.attack_params = [
-            *BudgetAttack.attack_params,
-            *cls.budgets,
-            *["eps_step"] * ("eps" in cls.budgets),
-        ]
-
-    def __init__(self, estimator: PyTorchClassifier, *budgets: Budget, **options: Any) -> None:
-        given = dict(zip(self.budgets, budgets, strict=False))
-        if len(given) < len(budgets) or given.keys() & options.keys() or options.keys() - {*self.attack_params}:
-            raise TypeError(
-                f"{type(self).__name__} takes the budgets {', '.join(self.budgets)}, once each, and the options "
-                f"{', '.join(BudgetAttack.attack_params)}; got {budgets} and {options}."
-            )
-        for name in self.budgets:
-            setattr(self, name, given.get(name, options.pop(name, None)))
-        super().__init__(estimator, **options)
+    """The stages whose budgets a subclass has as fields, in the paper's order: δ, flow, pose."""
 
     def threat_for(self, x: Any) -> Threat:
-        images = inputs.as_array(x)
-        layout = inputs.layout_of(images, self.estimator)
-        clip_values, eps = clip_values_for(self.estimator, images), None
-        if clip_values is not None:
-            low, high = layout.load(layout.clip_bounds(clip_values), torch.device("cpu")).double().numpy()
-            eps = _one_if_equal((high.max((1, 2)) - low.min((1, 2))) * PAPER_EPS_LEVELS / 255)
-        elif "eps" in self.budgets and self.eps is None:
+        image_format, eps = inputs.format_of(inputs.as_array(x), self.estimator), None
+        if image_format.bounds is not None:
+            low, high = image_format.channel_bounds()
+            eps = _one_if_equal((high - low) * PAPER_EPS_LEVELS / 255)
+        elif getattr(self, "eps", 0) is None:
             raise ValueError(
                 "The default `eps` is 8/255 of the pixel range, but the estimator has no `clip_values`. "
                 "Pass `eps` in the units of `x`, or give the estimator `clip_values`."
             )
-        height, width = layout.image_shape[1:]
+        height, width = image_format.image_shape[1:]
         return self._threat(eps, _one_if_equal(np.array([width - 1, height - 1]) / PAPER_SIDES_PER_SHIFT))
 
     def _threat(self, eps: Budget, pixels: Budget) -> Threat:
@@ -68,11 +40,11 @@ class PaperThreatAttack(BudgetAttack):
             return as_budget(name, default if value is None else value)
 
         stages: list[Stage] = []
-        if "eps" in self.budgets:
+        if "eps" in self.attack_params:
             stages.append(Delta(budget("eps", eps)))
-        if "flow_pixels" in self.budgets:
+        if "flow_pixels" in self.attack_params:
             stages.append(Flow(budget("flow_pixels", pixels)))
-        if "degrees" in self.budgets:
+        if "degrees" in self.attack_params:
             stages.append(Affine(budget("degrees", PAPER_DEGREES), budget("shift_pixels", pixels)))
         return Chain(tuple(stages))
 
@@ -88,40 +60,53 @@ def _one_if_equal(values: np.ndarray) -> float | tuple[float, ...]:
     return float(values[0]) if np.all(values == values[0]) else tuple(values.tolist())
 
 
+@attack_class
 class DeltaAttack(PaperThreatAttack):
     """An addition of at most `eps`."""
 
-    budgets = ("eps",)
+    eps: Budget = None
 
 
+@attack_class
 class StAdvAttack(PaperThreatAttack):
     """A flow of at most `flow_pixels`."""
 
-    budgets = ("flow_pixels",)
+    flow_pixels: Budget = None
 
 
+@attack_class
 class AffineAttack(PaperThreatAttack):
     """A rotation of at most `degrees` and a shift of at most `shift_pixels`."""
 
-    budgets = ("degrees", "shift_pixels")
+    degrees: float | None = None
+    shift_pixels: Budget = None
 
 
+@attack_class
 class DeltaStAdvAttack(PaperThreatAttack):
     """An addition (`eps`), then a flow (`flow_pixels`)."""
 
-    budgets = ("eps", "flow_pixels")
+    eps: Budget = None
+    flow_pixels: Budget = None
 
 
+@attack_class
 class DeltaAffineAttack(PaperThreatAttack):
     """An addition (`eps`), then a pose (`degrees`, `shift_pixels`)."""
 
-    budgets = ("eps", "degrees", "shift_pixels")
+    eps: Budget = None
+    degrees: float | None = None
+    shift_pixels: Budget = None
 
 
+@attack_class
 class DeltaStAdvAffineAttack(PaperThreatAttack):
     """An addition (`eps`), a flow (`flow_pixels`), then a pose (`degrees`, `shift_pixels`)."""
 
-    budgets = ("eps", "flow_pixels", "degrees", "shift_pixels")
+    eps: Budget = None
+    flow_pixels: Budget = None
+    degrees: float | None = None
+    shift_pixels: Budget = None
 
 
 PAPER_ATTACKS: dict[str, type[PaperThreatAttack]] = {

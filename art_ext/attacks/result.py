@@ -1,42 +1,16 @@
 """What an attack returns."""
 
+import os
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from art_ext.image_format import ImageFormat
 from art_ext.inputs import as_array
-from art_ext.layout import Layout
 from art_ext.threats import Threat
-
-
-@dataclass(frozen=True, eq=False)
-class Recipe:
-    """All that it takes, beside the images and the parameters, to make the adversarial images."""
-
-    threat: Threat
-    layout: Layout
-    clip_values: np.ndarray | None
-    levels: int | None
-    mask: np.ndarray | None
-
-    def load_mask(self, rows: slice, device: torch.device) -> Tensor | None:
-        return None if self.mask is None else self.layout.load(self.mask[rows], device, bool)
-
-    def unload_params(self, params: list[Tensor]) -> list[np.ndarray]:
-        pairs = zip(self.threat.stages, params, strict=True)
-        return [self.layout.unload(values) if stage.pixelwise else values.cpu().numpy() for stage, values in pairs]
-
-    def render(self, x: np.ndarray, params: list[np.ndarray], rows: slice, device: torch.device) -> np.ndarray:
-        tensors = [
-            self.layout.load(values, device) if stage.pixelwise else torch.tensor(values, device=device).float()
-            for stage, values in zip(self.threat.stages, params, strict=True)
-        ]
-        pixel_range = self.layout.pixel_range(self.clip_values, self.levels, device)
-        image = self.threat.render(self.layout.load(x, device), tensors, pixel_range, self.load_mask(rows, device))
-        return self.layout.unload(image)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,33 +19,53 @@ class AttackResult:
 
     :ivar x_adv: float32, in the layout of `x`.
     :ivar success: Whether the estimator's `predict` meets the goal on `x_adv`.
+    :ivar prediction: The class that the estimator gives `x_adv`.
     :ivar params: One array per stage of the threat, in that stage's units.
     :ivar gradient_passes: Forward and backward passes through the model.
     :ivar forward_passes: Passes without a backward one.
+    :ivar phase: The name of the phase that broke the image, or "" for a survivor.
+    :ivar between_levels: Successes on 8-bit images that no longer fool the model once rounded to 8 bits.
     """
 
     x_adv: np.ndarray
     success: np.ndarray
+    prediction: np.ndarray
     params: tuple[np.ndarray, ...]
     gradient_passes: np.ndarray
     forward_passes: np.ndarray
-    recipe: Recipe = field(repr=False)
+    phase: np.ndarray
+    between_levels: np.ndarray
+    threat: Threat
+    image_format: ImageFormat = field(repr=False)
+    mask: np.ndarray | None = field(repr=False)
     device: torch.device = field(repr=False)
     batch_size: int = field(repr=False)
-
-    @property
-    def threat(self) -> Threat:
-        return self.recipe.threat
 
     def replay(self, x: Any) -> np.ndarray:
         """Apply `params` to `x`. For the images that were attacked, that gives `x_adv`."""
         images = as_array(x)
         if images.shape != self.x_adv.shape and (len(images) or len(self.x_adv)):
             raise ValueError(f"`x` has shape {images.shape}; pass images like those attacked, {self.x_adv.shape}.")
-        # Rounding is the same only on the same device, but a stored result must replay without it too.
-        device = self.device if torch.cuda.is_available() else torch.device("cpu")
-        replayed = np.empty_like(self.x_adv)
+        device, load = replay_device(self.device, torch.cuda.device_count()), self.image_format.load
+        replayed, pixel_range = np.empty_like(self.x_adv), self.image_format.pixel_range(device)
         for start in range(0, len(images), self.batch_size):
             rows = slice(start, start + self.batch_size)
-            replayed[rows] = self.recipe.render(images[rows], [p[rows] for p in self.params], rows, device)
+            params = [
+                load(values[rows], device) if stage.pixelwise else torch.tensor(values[rows], device=device).float()
+                for stage, values in zip(self.threat.stages, self.params, strict=True)
+            ]
+            mask = None if self.mask is None else load(self.mask[rows], device, bool)
+            image = self.threat.render(load(images[rows], device), params, pixel_range, mask)
+            replayed[rows] = self.image_format.unload(image)
         return replayed
+
+    def save_images(self, folder: str | os.PathLike[str]) -> list[Path]:
+        """Write `x_adv` as one PNG for each image, and return the paths in order."""
+        from art_ext.saving import save_images
+
+        return save_images(self.x_adv, self.image_format, folder)
+
+
+def replay_device(device: torch.device, gpus: int) -> torch.device:
+    """Rounding is the same only on the attack's own device, but a stored result must replay without it too."""
+    return torch.device("cpu") if device.type == "cuda" and (device.index or 0) >= gpus else device

@@ -1,218 +1,212 @@
-"""An ART classifier as a differentiable function of (N, C, H, W) images."""
+"""The model as the engine sees it. A few probes, made once, decide how it is best called."""
 
-import math
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
+from typing import Literal, TypeVar
 
 import numpy as np
 import torch
-from art.estimators.certification.derandomized_smoothing.derandomized import DeRandomizedSmoothingMixin
-from art.estimators.certification.randomized_smoothing.randomized_smoothing import RandomizedSmoothingMixin
-from art.estimators.classification import PyTorchClassifier
-from art.preprocessing.expectation_over_transformation.pytorch import EoTPyTorch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.functional import cosine_similarity
 
-from art_ext.estimator.outputs import Outputs
-from art_ext.estimator.preprocessing import differentiable
-from art_ext.inputs import as_array, layout_of
-from art_ext.layout import Layout
+from art_ext.estimator.lending import out_of_memory, setting
+from art_ext.estimator.network import Network, Rewrite, check_numbers
+from art_ext.estimator.steering import WORTHWHILE, Steering, Survey, has_bfloat16
+from art_ext.estimator.surrogates import Softening, Tempering, Unmasking
+from art_ext.randomness import seeded
+from art_ext.steppers.base import Mode
 
-
-def check_estimator(estimator: object) -> None:
-    if not isinstance(estimator, PyTorchClassifier):
-        raise TypeError(
-            f"The estimator is a {type(estimator).__name__}, but gradients are taken through PyTorch. "
-            "Wrap the model in art.estimators.classification.PyTorchClassifier."
-        )
-    if isinstance(estimator, RandomizedSmoothingMixin | DeRandomizedSmoothingMixin):
-        raise TypeError(
-            "A smoothed classifier predicts by a vote that its forward pass does not show, so the attack would "
-            "see another model. Use a PyTorchClassifier with the noise as an EoT preprocessing step."
-        )
-    if estimator.use_amp:
-        raise ValueError("`use_amp` works only inside ART's own gradients. Build the estimator without it.")
-
-
-def default_batch_size(device: torch.device, image_shape: tuple[int, ...]) -> int:
-    """A CPU is fastest while activations fit its cache; a GPU needs large batches to be busy at all."""
-    pixels = math.prod(image_shape[1:])
-    return max(1, min(64, 2**19 // pixels) if device.type == "cpu" else min(1024, 2**21 // pixels))
+Loss = Callable[[Tensor], Tensor]
+Precision = Literal["auto", "float32", "bfloat16"]
+T = TypeVar("T")
+BFLOAT16_ERROR = 2**-9
+"""A typical error in a margin, as a share of the spread of the logits."""
+BFLOAT16_LIMIT, LEAST_COSINE = 0.05, 0.5
+"""How closely the logits and the gradient in bfloat16 must agree with the model's own on a probe."""
 
 
 class Model:
-    """The classifier with its preprocessing, for images like `sample`. Use it inside `borrowed`.
+    """Scores and gradients of a network. Use it inside `borrowed`.
 
-    :param fitting: Use the preprocessing meant for training instead of that for prediction.
+    :param batch_size: The most images in any pass.
+    :param precision: "bfloat16" is "auto" on any hardware and for any size of model.
+    :param on_pass: Called before each pass.
     """
 
-    def __init__(self, estimator: PyTorchClassifier, layout: Layout, sample: np.ndarray, fitting: bool = False) -> None:
-        self.estimator, self.layout, self.device = estimator, layout, estimator.device
-        self._sample = sample
-        chain = estimator.preprocessing_operations
-        operations = [step for step in chain if (step.apply_fit if fitting else step.apply_predict)]
-        self._steps = [differentiable(step) for step in operations]
-        self.averages_noise = any(isinstance(step, EoTPyTorch) for step in operations)
-        self._channels_last = False
-
-    @contextmanager
-    def borrowed(self, batch_size: int) -> Iterator[None]:
-        """Eval mode with gradients on and autocast off; afterwards each module's mode is as it was."""
-        modes = [(module, module.training) for module in self.estimator._model.modules()]
-        try:
-            self.estimator._model.eval()
-            with (
-                torch.inference_mode(False),
-                torch.enable_grad(),
-                torch.autocast(self.device.type, enabled=False),
-            ):
-                yield
-        except RuntimeError as error:
-            if isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error):
-                raise torch.OutOfMemoryError(
-                    f"Out of memory on {self.device} with batch_size={batch_size}. Pass a smaller `batch_size`."
-                ) from error
-            raise
-        finally:
-            for module, training in modes:
-                module.training = training
-
-    def forward(self, x: Tensor, channels_last: bool = False) -> Tensor:
-        """The model's own outputs, as `predict` gets them before postprocessing."""
-        x = self.layout.outward(x).contiguous()
-        for step in self._steps:
-            x = step(x)
-        if channels_last:
-            x = x.contiguous(memory_format=torch.channels_last)
-        # A model that works in place must not reach the search's own tensors.
-        return self.estimator._model(x.clone())[-1]
-
-    def scores(self, x: Tensor) -> Tensor:
-        """Logits (N, classes), averaged over an EoT step's samples."""
-        logits = self._outputs.logits(lambda batch: self.forward(batch, self._channels_last), x)
-        if len(logits) != len(x):
-            logits = logits.view(len(x), -1, logits.shape[1]).mean(1)
-        if x.requires_grad and not logits.requires_grad:
-            logits = logits + 0 * x.sum((1, 2, 3))[:, None]  # A cut graph counts as a zero gradient.
-        return logits.to(x.dtype)
-
-    def prepare(self) -> None:
-        """Try the model on the sample, to refuse one that cannot score it and to find how best to call it."""
-        try:
-            scores = self._repeats[0]
-        except RuntimeError as error:
-            if self.layout.shape == tuple(self.estimator.input_shape):
-                raise
-            raise ValueError(
-                f"The model fails on images of shape {self.layout.shape}; its `input_shape` is "
-                f"{self.estimator.input_shape}. Resize `x` to that."
-            ) from error
-        if scores.shape[1] != self.estimator.nb_classes:
-            raise ValueError(
-                f"The model scores {scores.shape[1]} classes but `nb_classes` is {self.estimator.nb_classes}. "
-                "Correct the estimator's `nb_classes`."
-            )
-        self._channels_last = self._takes_channels_last()
-
-    @cached_property
-    def noisy(self) -> bool:
-        """Whether the same image gets different scores from call to call."""
-        return self.averages_noise or not all(_agree(self._repeats[0], other) for other in self._repeats[1:])
+    def __init__(
+        self, network: Network, batch_size: int, precision: Precision, on_pass: Callable[[], object] = lambda: None
+    ) -> None:
+        self.network, self.device, self.batch_size, self._on_pass = network, network.device, batch_size, on_pass
+        self.channels_last, self._reentrant, self.unmasks = False, False, False
+        self.steering: Steering | None = None
+        self._recurrent = [module for module in network.module.modules() if isinstance(module, nn.RNNBase)]
+        self._choose_calls()
+        if not self.noisy and not self.unmasks and network.weight_type == torch.float32:
+            self._choose_steering(precision)
 
     @property
-    def rounding(self) -> float:
-        """How far another batch size may move a margin, as a fraction of the spread of the logits."""
-        tf32 = self.device.type == "cuda" and "tf32" in (
-            torch.backends.cudnn.conv.fp32_precision,  # type: ignore[attr-defined]
-            torch.backends.cuda.matmul.fp32_precision,
-        )
-        return 2e-3 if tf32 else 5e-5
+    def steering_error(self) -> float:
+        return BFLOAT16_ERROR if self.steering is not None and self.steering.bfloat16 else 0.0
 
-    @cached_property
-    def _probe(self) -> Tensor:
-        return self.layout.load(self._sample, self.device)
+    @property
+    def is_predict(self) -> bool:
+        """Whether the estimator's `predict` is sure to agree with the mode "own"."""
+        return self.network.is_predict and not self.noisy
 
-    @cached_property
-    def _outputs(self) -> Outputs:
-        return Outputs.of(self.forward, self._probe, self.estimator.loss)
+    def refresh(self, batch_size: int) -> None:
+        """Follow the weights, which training has changed, and the size of its next batch."""
+        self.batch_size = batch_size
+        if self.steering is not None:
+            self.steering.refresh()
 
-    @cached_property
-    def _repeats(self) -> list[Tensor]:
-        with torch.no_grad():
-            return [self._outputs.logits(self.forward, self._probe) for _ in range(3)]
-
-    def _takes_channels_last(self) -> bool:
-        """That memory format makes CPU convolutions much faster, but breaks models that call `.view`."""
-        if self.device.type != "cpu" or len(self.layout.shape) != 3 or not self.layout.channels_first:
-            return False
-        try:
-            with torch.no_grad():
-                return _agree(self._repeats[0], self._outputs.logits(lambda x: self.forward(x, True), self._probe))
-        except Exception:
-            return False
-
-    def predict(self, x: np.ndarray, batch_size: int) -> np.ndarray:
+    def predict(self, x: np.ndarray) -> np.ndarray:
         """The labels that the estimator's `predict` gives images in the caller's layout."""
-        labels = np.empty(len(x), np.int64)
-        for start in range(0, len(x), batch_size):
-            batch = np.array(x[start : start + batch_size], np.float32, order="C")
-            outputs = self._predictions(batch)
-            outputs = outputs.reshape(len(batch), -1, outputs.shape[-1]).mean(1)
-            if np.isnan(outputs).any():
-                raise ValueError("The model returns NaN for some images. Check its weights and preprocessing.")
-            if outputs.shape[1] == 1:
-                labels[start : start + batch_size] = outputs[:, 0] > (0.5 if self._outputs.probabilities else 0)
-            else:
-                labels[start : start + batch_size] = outputs.argmax(1)
-        return labels
+        if not self.is_predict or len(x) == 0:
+            return self.network.predict_labels(x, self.batch_size)
+        scores = self.scores(self.network.image_format.load(x, self.device), "own").cpu().numpy()
+        check_numbers(scores)
+        return scores.argmax(1)
 
-    def _predictions(self, batch: np.ndarray) -> np.ndarray:
-        try:
-            with torch.device("cpu"):  # ART's DataLoader makes tensors on the default device.
-                return self.estimator.predict(batch, batch_size=len(batch))
-        except RuntimeError:
-            if self.estimator.all_framework_preprocessing:
-                raise
-        # ART hands the model a NumPy defence's output uncast, and FeatureSqueezing returns float64.
+    def scores(self, images: Tensor, mode: Mode) -> Tensor:
         with torch.no_grad():
-            outputs = self.forward(self.layout.load(batch, self.device)).numpy(force=True)
-        return self.estimator._apply_postprocessing(outputs.reshape(len(outputs), -1), fit=False)
+            return torch.cat([self._logits(part, mode) for part in images.split(self.batch_size)])
+
+    def gradient(self, images: Tensor, loss: Loss, mode: Mode, softness: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        rewrites: list[Rewrite] = [Unmasking] * self.unmasks
+        if softness is not None and self._softens:
+            rewrites.append(partial(Softening, softness))
+        if not self.network.outputs.votes:
+            return self._differentiate(images, loss, mode, *rewrites)
+        tempering = partial(Tempering, self.network.estimator.nb_classes)
+        return self.scores(images, mode), self._differentiate(images, loss, mode, *rewrites, tempering)[1]
+
+    def _logits(self, images: Tensor, mode: Mode, *rewrites: Rewrite) -> Tensor:
+        self._on_pass()
+        steers = mode != "own" and self.steering is not None
+
+        @contextmanager
+        def rewrite() -> Iterator[None]:
+            with ExitStack() as stack:
+                if steers and self.steering is not None:
+                    stack.enter_context(self.steering.applied(self.device))
+                for each in rewrites:
+                    stack.enter_context(each())
+                yield
+
+        return self.network.logits(images, self.channels_last and (steers or self.device.type == "cpu"), rewrite)
+
+    def _differentiate(self, images: Tensor, loss: Loss, mode: Mode, *rewrites: Rewrite) -> tuple[Tensor, Tensor]:
+        images = images.detach().requires_grad_()
+        weights = self.network.module.parameters() if self._reentrant else ()
+        # cuDNN differentiates a recurrent layer only in training mode, which without dropout is the same function.
+        with (
+            setting(self._recurrent, "training", True),
+            setting(self._recurrent, "dropout", 0.0),
+            setting(weights, "requires_grad", False),
+        ):
+            logits = self._logits(images, mode, *rewrites)
+            if logits.requires_grad:
+                loss(logits).sum().backward(inputs=None if self._reentrant else [images])
+        return logits.detach(), torch.zeros_like(images) if images.grad is None else images.grad
+
+    def _probe(self, images: Tensor, mode: Mode, *rewrites: Rewrite) -> tuple[Tensor, Tensor]:
+        return self._differentiate(images, lambda logits: logits.topk(2).values.diff(), mode, *rewrites)
+
+    def _choose_calls(self) -> None:
+        """Find whether the model takes channels-last, is random, mixes a batch, is reentrant or hides its gradient."""
+        network = self.network
+        twins, expected = network.sample[:1].repeat(len(network.sample), 1, 1, 1), network.sample_logits[:1]
+        for module in network.module.modules():
+            if isinstance(module, nn.modules.batchnorm._BatchNorm) and (module.running_mean is None or module.training):
+                raise _batch_error(f"its {type(module).__name__} uses the batch's own statistics in eval mode")
+        # That format makes convolutions much faster, but breaks models that call `.view`.
+        self.channels_last = len(network.image_format.shape) == 3 and network.image_format.channels_first
+        probe = _attempt(self._probe, twins, "own")
+        self.noisy = network.averages_noise
+        if probe is None or not network.agree(expected, probe[0]):
+            self.channels_last, self.noisy = False, network.noisy
+            if (probe := _attempt(self._probe, twins, "own")) is None:
+                self._reentrant = True  # Reentrant checkpointing refuses a backward pass that names its inputs.
+                probe = self._probe(twins, "own")
+            if not network.averages_noise:
+                self._check_images_are_apart(twins)
+        if not _is_alive(probe[1]):
+            unmasked = _attempt(self._probe, twins, "own", Unmasking)
+            same = unmasked is not None and (self.noisy or network.agree(probe[0], unmasked[0]))
+            self.unmasks = same and unmasked is not None and _is_alive(unmasked[1])
+
+    def _check_images_are_apart(self, twins: Tensor) -> None:
+        def first_row(images: Tensor) -> Tensor:
+            with seeded(self.device, 0):
+                return self.scores(images, "own")[:1]
+
+        beside_other, beside_twin, again = (first_row(images) for images in (self.network.sample, twins, twins))
+        if self.network.agree(beside_twin, again) and not self.network.agree(beside_twin, beside_other):
+            raise _batch_error("an image scores differently beside another one")
+
+    def _choose_steering(self, precision: Precision) -> None:
+        """Take the fastest rewrite that agrees with the model on a fixed image, so that the caller's play no part."""
+        network, survey = self.network, Survey()
+        bfloat16 = precision == "bfloat16" or (precision == "auto" and has_bfloat16(self.device))
+        with torch.no_grad():
+            network.logits(network.sample[:1], rewrite=lambda: survey)
+        if survey.cost < WORTHWHILE and precision != "bfloat16":
+            return
+        image = _test_card(network)
+        logits, slope = self._probe(image, "own")
+        takes_channels_last = self.channels_last
+        for low, fold, channels_last in ((1, 1, 1), (1, 0, 1), (1, 1, 0), (1, 0, 0), (0, 1, 1), (0, 1, 0)):
+            if (
+                (low and not bfloat16)
+                or (fold and not low and not survey.folds())
+                or channels_last > takes_channels_last
+            ):
+                continue
+            self.steering, self.channels_last = (
+                Steering(survey, bool(low), bool(fold), bool(channels_last)),
+                bool(channels_last),
+            )
+            if (probe := _attempt(self._probe, image, "steer")) is not None:
+                aligned = (
+                    cosine_similarity(slope.flatten().double(), probe[1].flatten().double(), 0, 1e-300) > LEAST_COSINE
+                )
+                if aligned and network.agree(logits, probe[0], BFLOAT16_LIMIT * low):
+                    return
+        self.steering, self.channels_last = None, takes_channels_last
+
+    @cached_property
+    def _softens(self) -> bool:
+        """Checkpointing, for one, refuses a forward pass that it cannot repeat."""
+        image = self.network.sample[:1]
+        return _attempt(self._probe, image, "smooth", partial(Softening, image.new_ones(1))) is not None
 
 
-def _agree(first: Tensor, second: Tensor) -> bool:
-    return bool((first - second).abs().max() <= 1e-4 * first.abs().max()) or bool(first.isnan().any())
+def _attempt(function: Callable[..., T], *args: object) -> T | None:
+    """The result, or None if the model does not accept being called that way."""
+    try:
+        return function(*args)
+    except Exception as error:
+        if out_of_memory(error):
+            raise
+        return None
 
 
-def _model_for(classifier: PyTorchClassifier, images: np.ndarray, batch_size: int | None) -> tuple[Model, int]:
-    layout = layout_of(images, classifier)
-    batch_size = batch_size or default_batch_size(classifier.device, layout.image_shape)
-    return Model(classifier, layout, images[: min(2, batch_size)]), batch_size
+def _is_alive(slope: Tensor) -> bool:
+    return bool(slope.nan_to_num(0.0, 0.0, 0.0).any())
 
 
-def borrowed(classifier: PyTorchClassifier) -> Any:
-    """Eval mode with gradients on and autocast off; afterwards the model is as it was."""
-    return Model(classifier, Layout((), True), np.empty(0)).borrowed(0)
+def _batch_error(cause: str) -> ValueError:
+    return ValueError(
+        f"The model's scores for an image depend on the rest of the batch: {cause}. Accuracy would then change with "
+        "`batch_size`. Give batch norm running statistics, or make the model treat each image by itself."
+    )
 
 
-def predict_labels(classifier: PyTorchClassifier, x: Any, batch_size: int | None = None) -> np.ndarray:
-    """Class indices by `classifier.predict`, for any form of output, leaving the model's modes as they were."""
-    model, batch_size = _model_for(classifier, as_array(x), batch_size)
-    with model.borrowed(batch_size):
-        return model.predict(as_array(x), batch_size)
-
-
-def predict_scores(classifier: PyTorchClassifier, x: Any, batch_size: int | None = None) -> np.ndarray:
-    """The outputs of `classifier.predict`, (N, outputs), averaged over an EoT step's samples."""
-    images = np.array(as_array(x), np.float32)
-    model, batch_size = _model_for(classifier, images, batch_size)
-    with model.borrowed(batch_size):
-        parts = [(len(b), model._predictions(b)) for b in np.split(images, range(batch_size, len(images), batch_size))]
-    return np.concatenate([scores.reshape(count, -1, scores.shape[-1]).mean(1) for count, scores in parts])
-
-
-def is_random(classifier: PyTorchClassifier, x: Any, batch_size: int | None = None) -> bool:
-    """Whether images like `x` get different scores from call to call."""
-    model, batch_size = _model_for(classifier, as_array(x), batch_size)
-    with model.borrowed(batch_size):
-        return model.noisy
+def _test_card(network: Network) -> Tensor:
+    """One fixed image, smooth as photographs are, that spans the pixel range."""
+    channels, *sides = network.image_format.image_shape
+    coarse = torch.rand(1, channels, 8, 8, generator=torch.Generator("cpu").manual_seed(0), device="cpu")
+    image = nn.functional.interpolate(coarse, sides, mode="bilinear").to(network.device)
+    pixel_range = network.image_format.pixel_range(network.device)
+    return image if pixel_range.low is None else torch.lerp(*pixel_range.limits(image), image)

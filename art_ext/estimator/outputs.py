@@ -9,18 +9,29 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 Forward = Callable[[Tensor], Tensor]
+KEEP_ORDER = {"log", "float", "to", "type", "reshape", "view", "squeeze", "unsqueeze", "flatten", "contiguous", "clone"}
+SWITCHED_OFF = -1e30
+"""In place of a logit of minus infinity, so that differences stay numbers."""
 
 
-class _LastSquash(TorchFunctionMode):
-    """Sees what enters the last softmax or sigmoid. Its output may have saturated and lost the gradient."""
+class _Squashes(TorchFunctionMode):
+    """Sees what enters each softmax or sigmoid. Its output may have saturated and lost the gradient."""
 
-    logits: Tensor | None = None
-    probabilities: Tensor | None = None
+    def __init__(self) -> None:
+        super().__init__()
+        self.last: tuple[Tensor, Tensor] | None = None
+        self.kept: Tensor | None = None
+        """The last squash's output, followed through operations that keep its order."""
+        self.shapes: list[torch.Size] = []
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if getattr(func, "__name__", "") in ("softmax", "sigmoid") and args:
-            self.logits, self.probabilities = args[0], result
+        name = getattr(func, "__name__", "")
+        if name in ("softmax", "sigmoid") and args:
+            self.last, self.kept = (args[0], result), result
+            self.shapes += [result.shape] * (name == "softmax")
+        elif name in KEEP_ORDER and args and args[0] is self.kept and isinstance(result, Tensor):
+            self.kept = result
         return result
 
 
@@ -29,41 +40,57 @@ class Outputs:
     """How to read a model's outputs.
 
     :param probabilities: They are probabilities rather than logits.
-    :param squashed: They come straight from a softmax or sigmoid, whose input can be used instead.
+    :param squashed: They, or their logarithms, come straight from a softmax or sigmoid, whose input can be used.
+    :param votes: They are made from softmaxes over the classes in some other way, such as an average.
     """
 
     probabilities: bool
-    squashed: bool
+    squashed: bool = False
+    votes: bool = False
 
     @classmethod
-    def of(cls, forward: Forward, sample: Tensor, loss: object) -> "Outputs":
-        with torch.no_grad(), _LastSquash() as squash:
+    def of(cls, forward: Forward, sample: Tensor, loss: object) -> tuple["Outputs", Tensor]:
+        """Also returns the sample's logits."""
+        with torch.no_grad(), _Squashes() as seen:
             output = forward(sample)
-        if squash.probabilities is not None and torch.equal(squash.probabilities.flatten(), output.flatten()):
-            single = output.numel() == len(output)
-            if single or torch.allclose(output.sum(1), torch.ones_like(output[:, 0]), atol=1e-3):
-                return cls(probabilities=True, squashed=True)
+        outputs = cls._recognise(output, seen, loss)
+        return outputs, outputs._read(output, seen)
+
+    @classmethod
+    def _recognise(cls, output: Tensor, seen: _Squashes, loss: object) -> "Outputs":
+        single = output.shape[1] == 1
+        if seen.last is not None and seen.kept is output:
+            squashed = seen.last[1].reshape(output.shape)
+            if single or bool(((squashed.sum(1) - 1).abs() < 1e-2).all()):
+                if torch.equal(squashed.float(), output):
+                    return cls(probabilities=True, squashed=True)
+                if not single and torch.equal(squashed.log().float(), output):
+                    return cls(probabilities=False, squashed=True)
         in_range = bool(((output >= 0) & (output <= 1)).all())
-        if output.numel() > len(output):
-            return cls(in_range and bool(((output.sum(1) - 1).abs() < 1e-4).all()), squashed=False)
+        if not single:
+            votes = any(shape[-1] == output.shape[1] and len(shape) <= 3 for shape in seen.shapes)
+            return cls(in_range and (votes or bool(((output.sum(1) - 1).abs() < 1e-4).all())), votes=votes)
         if in_range and not isinstance(loss, torch.nn.BCELoss | torch.nn.BCEWithLogitsLoss):
             raise ValueError(
                 "The model has one output, which could be a probability or a logit. Say which by giving the "
                 "estimator `loss=BCELoss()` or `loss=BCEWithLogitsLoss()`."
             )
-        return cls(in_range and isinstance(loss, torch.nn.BCELoss), squashed=False)
+        return cls(in_range and isinstance(loss, torch.nn.BCELoss))
 
     def logits(self, forward: Forward, x: Tensor) -> Tensor:
         """(N, classes), with two classes for a single output."""
+        if not self.squashed:
+            return self._read(forward(x), None)
+        with _Squashes() as seen:
+            return self._read(forward(x), seen)
+
+    def _read(self, output: Tensor, seen: _Squashes | None) -> Tensor:
         if self.squashed:
-            with _LastSquash() as squash:
-                output = forward(x)
-            assert squash.logits is not None
-            logits = squash.logits.reshape(len(output), -1)
-        else:
-            logits = forward(x)
-            logits = logits.reshape(len(logits), -1)
-            if self.probabilities:
-                logits = torch.cat([1 - logits, logits], 1) if logits.shape[1] == 1 else logits
-                logits = logits.clamp(min=torch.finfo(logits.dtype).tiny).log()
-        return torch.cat([torch.zeros_like(logits), logits], 1) if logits.shape[1] == 1 else logits
+            assert seen is not None
+            assert seen.last is not None
+            output = seen.last[0].reshape(len(output), -1).float()
+        elif self.probabilities:
+            output = torch.cat([1 - output, output], 1) if output.shape[1] == 1 else output
+            output = output.clamp(min=torch.finfo(output.dtype).tiny).log()
+        output = output.clamp(min=SWITCHED_OFF)
+        return torch.cat([torch.zeros_like(output), output], 1) if output.shape[1] == 1 else output

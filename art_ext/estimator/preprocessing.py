@@ -10,7 +10,7 @@ from art.preprocessing.standardisation_mean_std import StandardisationMeanStd, S
 from art.preprocessing.standardisation_mean_std.utils import broadcastable_mean_std
 from torch import Tensor
 
-from art_ext.threats.pixels import with_gradient_of
+from art_ext.image_format import with_gradient_of
 
 Step = Callable[[Tensor], Tensor]
 

@@ -9,7 +9,7 @@ from art.attacks.attack import Attack
 from art.attacks.evasion import AutoAttack
 
 from art_ext.attacks import ThreatAttack
-from art_ext.estimator import Model, default_batch_size
+from art_ext.estimator import Network, borrowed
 from art_ext.inputs import as_array
 from art_ext.threats import Delta, Threat
 
@@ -29,16 +29,15 @@ def threat_of(attack: Any, x: np.ndarray) -> Threat | None:
     return None
 
 
-def run_attack(attack: Any, model: Model, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, Any, Any]:
+def run_attack(attack: Any, model: Network, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, Any, Any]:
     """The attack's images as float32, and its gradient and forward passes, which are NaN if unknown."""
     attack = _quiet_copy(attack)
     if isinstance(attack, ThreatAttack):
         result = attack.run(x, y)
         return result.x_adv, result.gradient_passes, result.forward_passes
-    batch_size = getattr(attack, "batch_size", None) or default_batch_size(model.device, model.layout.image_shape)
     # Some of ART's attacks take no other form of label.
     one_hot = (y[:, None] == np.arange(model.estimator.nb_classes)).astype(np.float32)
-    with model.borrowed(batch_size):
+    with borrowed(model.estimator):
         x_adv = as_array(attack.generate(x=x.astype(np.float32), y=one_hot))
     if x_adv.shape != x.shape:
         raise ValueError(f"{type(attack).__name__}.generate returned shape {x_adv.shape} for images {x.shape}.")

@@ -16,7 +16,7 @@ from art.estimators.classification import PyTorchClassifier
 from tqdm.auto import tqdm
 
 from art_ext import inputs
-from art_ext.estimator import Model, default_batch_size
+from art_ext.estimator import Network, borrowed, default_batch_size
 from art_ext.evaluation.adapters import is_targeted, run_attack, threat_of
 from art_ext.evaluation.identity import describe
 from art_ext.evaluation.sanity import nested_attacks, random_noise
@@ -75,8 +75,8 @@ class Judge:
                 'clip_values=(low, high), or metrics=("l2", "linf").'
             )
         x = inputs.check_images(sample.x, classifier)
-        self.classifier, self.layout = classifier, inputs.layout_of(x, classifier)
-        self.bounds = None if clip_values is None else self.layout.clip_bounds(clip_values)
+        self.classifier, self.layout = classifier, inputs.format_of(x, classifier)
+        self.bounds = None if clip_values is None else self.layout.bounds
         self.batch_size = default_batch_size(classifier.device, self.layout.image_shape)
         self._measure(x, x)
         self.profile = Profile(
@@ -95,10 +95,10 @@ class Judge:
     def run(self, shard: Shard, verbose: bool) -> Arrays:
         """The columns of the shard's records, the images to keep, and the attacks' warnings."""
         x, y, targets = self.profile.check(shard.x, shard.y, shard.targets)
-        model = Model(self.classifier, self.layout, x[:2])
+        model = Network(self.classifier, self.layout, x[:2])
         seeding = functools.partial(seeded, self.classifier.device, self.options.seed, shard.start)
-        with seeding(), model.borrowed(self.batch_size):
-            clean, again = (model.predict(x, self.batch_size) for _ in range(2))
+        with seeding(), borrowed(self.classifier):
+            clean, again = (model.predict_labels(x, self.batch_size) for _ in range(2))
             repeatable = (clean == again) & (not model.noisy)
         kept = max(0, self.options.keep - shard.start)
         tables, examples, messages = [], [], []
@@ -125,7 +125,7 @@ class Judge:
             "warnings": np.array(list(dict.fromkeys(messages)), str),
         }
 
-    def _attack(self, attack: Any, model: Model, x: np.ndarray, table: pd.DataFrame) -> tuple[np.ndarray, Arrays]:
+    def _attack(self, attack: Any, model: Network, x: np.ndarray, table: pd.DataFrame) -> tuple[np.ndarray, Arrays]:
         y, targets, clean = (table[name].to_numpy() for name in ("label", "target", "clean_prediction"))
         targeted = is_targeted(attack)
         goal = targets if targeted else y
@@ -148,8 +148,8 @@ class Judge:
         seconds = time.perf_counter() - started
         images, output = self._repair(originals, images)
         noisy = random_noise(threat_of(attack, x), originals, images, self.layout, self.bounds)
-        with model.borrowed(self.batch_size):
-            prediction, by_noise = (model.predict(batch, self.batch_size) for batch in (images, noisy))
+        with borrowed(self.classifier):
+            prediction, by_noise = (model.predict_labels(batch, self.batch_size) for batch in (images, noisy))
         found = self._measure(originals, images) | {
             "prediction": prediction,
             "success": (prediction == goal[todo]) == targeted,

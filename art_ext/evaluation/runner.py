@@ -22,8 +22,8 @@ from art_ext.evaluation.sanity import SanityWarning, findings
 from art_ext.evaluation.shards import Arrays, ShardError, run_shards
 from art_ext.evaluation.sources import Shard, cut_into_shards, default_shard_size, loader_batches
 from art_ext.evaluation.worker import Job, is_factory
+from art_ext.image_format import ImageFormat
 from art_ext.inputs import as_array, check_count
-from art_ext.layout import Layout
 from art_ext.metrics.table import DEFAULT_METRICS, metric_columns
 
 
@@ -158,7 +158,7 @@ def _join(finished: dict[str, Arrays], profile: Profile) -> Evaluation:
         if profile.clip_values is None:
             bounds = np.array([min(x.min(), x_adv.min()), max(x.max(), x_adv.max())])
         else:
-            bounds = Layout(x.shape[1:], profile.channels_first).clip_bounds(profile.clip_values)
+            bounds = ImageFormat.of(x.shape[1:], profile.channels_first, profile.clip_values).bounds
         grey = x.ndim == 3
         if grey:
             x, x_adv = x[:, None], x_adv[:, :, None]

@@ -10,7 +10,7 @@ import torch
 
 from art_ext.evaluation.adapters import is_targeted, threat_of
 from art_ext.evaluation.records import outcomes
-from art_ext.layout import Layout
+from art_ext.image_format import ImageFormat
 from art_ext.threats import Affine, Delta, Flow, Stage, Threat
 
 OUTPUT_FAULTS = {
@@ -77,7 +77,7 @@ def nested_attacks(attacks: Mapping[str, Any], x: np.ndarray) -> list[tuple[str,
 
 
 def random_noise(
-    threat: Threat | None, x: np.ndarray, x_adv: np.ndarray, layout: Layout, bounds: np.ndarray | None
+    threat: Threat | None, x: np.ndarray, x_adv: np.ndarray, layout: ImageFormat, bounds: np.ndarray | None
 ) -> np.ndarray:
     """``x`` at a random corner of the threat's budget or, lacking one, plus the attack's change with random signs."""
     if threat is None:
@@ -88,7 +88,11 @@ def random_noise(
     for stage in threat.stages:
         heads = torch.rand(len(x), *stage.shape(layout.image_shape), device=cpu).numpy() < 0.5
         params.append(torch.from_numpy(np.where(heads, *stage.bounds())).float())
-    return layout.unload(threat.render(layout.load(x, cpu), params, layout.pixel_range(bounds, None, cpu)))
+    return layout.unload(
+        threat.render(
+            layout.load(x, cpu), params, ImageFormat.of(layout.shape, layout.channels_first, bounds).pixel_range(cpu)
+        )
+    )
 
 
 def _contains(whole: Threat, part: Threat) -> bool:

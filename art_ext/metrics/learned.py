@@ -3,7 +3,7 @@
 import functools
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.resources import files
 from typing import Any, Unpack
 
@@ -43,44 +43,46 @@ def _check_net(net: str) -> None:
 
 
 def _distance_from(x: Tensor, net: str) -> Callable[[Tensor], Tensor]:
-    from lpips import normalize_tensor
+    lpips = Lpips(x, net)
+    return functools.partial(lpips.distance, lpips.reference(x))
 
-    require_size(x, LEAST_SIDE[net], f"LPIPS ({net})")
-    if x.shape[1] not in (1, 3):
-        raise ValueError(f"LPIPS needs grey or RGB images, got {x.shape[1]} channels. Use ssim instead.")
-    network = _network(net, x.device)
 
-    def features(images: Tensor) -> list[Tensor]:
+class Lpips:
+    """`lpips_objective` in two halves, so that a batch can change its images without starting again."""
+
+    def __init__(self, like: Tensor, net: str) -> None:
+        require_size(like, LEAST_SIDE[net], f"LPIPS ({net})")
+        if like.shape[1] not in (1, 3):
+            raise ValueError(f"LPIPS needs grey or RGB images, got {like.shape[1]} channels. Use ssim instead.")
+        self._network = _network(net, like.device)
+        self._weights = [layer.model[-1].weight.flatten() for layer in self._network.lins]
+
+    def reference(self, x: Tensor) -> list[Tensor]:
+        from lpips import normalize_tensor
+
         # The scaling layer broadcasts a grey image to three channels.
-        scaled = network.scaling_layer(2 * images.float() - 1).contiguous(memory_format=torch.channels_last)
+        scaled = self._network.scaling_layer(2 * x.float() - 1).contiguous(memory_format=torch.channels_last)
         with _full_precision(x.device):
-            return [normalize_tensor(layer) for layer in network.net(scaled)]
+            return [normalize_tensor(layer) for layer in self._network.net(scaled)]
 
-    clean = features(x)
-    weights = [layer.model[-1].weight.flatten() for layer in network.lins]
-
-    def distance(x_adv: Tensor) -> Tensor:
-        layers = zip(clean, features(x_adv), weights, strict=True)
+    def distance(self, reference: list[Tensor], x_adv: Tensor) -> Tensor:
+        layers = zip(reference, self.reference(x_adv), self._weights, strict=True)
         return torch.stack([((a - b).square().mean((2, 3)) * w).sum(1) for a, b, w in layers]).sum(0)
-
-    return distance
 
 
 @contextmanager
 def _full_precision(device: torch.device) -> Iterator[None]:
     """Switch off autocast and TF32, whose rounding is as large as a quiet attack's effect on features."""
-    cudnn = torch.backends.cudnn
-    # Since PyTorch 2.9, reading allow_tf32 raises once a program has used its successor.
-    owner, flag, exact = (
-        (cudnn.conv, "fp32_precision", "ieee") if hasattr(cudnn, "conv") else (cudnn, "allow_tf32", False)
-    )
-    before = getattr(owner, flag)
-    setattr(owner, flag, exact)
-    try:
+    cudnn: Any = torch.backends.cudnn
+    with ExitStack() as undo:
+        # A flag that has been set stops following its parent, so the parent goes first and is put back to following.
+        for owner, parent in ((cudnn, torch.backends), (cudnn.conv, None)):
+            if cudnn.conv.fp32_precision == "tf32":
+                follows = parent is not None and owner.fp32_precision == parent.fp32_precision
+                undo.callback(setattr, owner, "fp32_precision", "none" if follows else owner.fp32_precision)
+                owner.fp32_precision = "ieee"
         with torch.autocast(device.type, enabled=False):
             yield
-    finally:
-        setattr(owner, flag, before)
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """SSIM (Wang et al. 2004): the standard form to report, and a padded form to minimise."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor
 from art_ext.metrics.pairs import ImageFormat, measure_pairs, require_size
 
 WINDOW = 11
+INNER = slice(WINDOW // 2, -(WINDOW // 2))
 SIGMA = 1.5
 K1, K2 = 0.01, 0.03
 
@@ -36,25 +38,38 @@ def ssim_objective(x: Tensor, border_weight: float = 1.0) -> Callable[[Tensor], 
     :param x: The clean images, (N, C, H, W) in [0, 1].
     :param border_weight: Of the windows that reach over an edge, beside the others. 0 gives standard SSIM.
     """
-    require_size(x, WINDOW, "SSIM")
-    if not 0 <= border_weight < np.inf:
-        raise ValueError(f"`border_weight` must be a finite number from 0 up, got {border_weight!r}.")
-    dtype = torch.promote_types(x.dtype, torch.float32)
-    x = x.detach().double()
-    rows, columns = (_mirrored_blur(side, x.device) for side in x.shape[2:])
-    mean = rows @ x @ columns
-    luminance = 2 * mean.square() + K1**2
-    contrast = 2 * (rows @ x.square() @ columns - mean.square()) + K2**2
-    inner = slice(WINDOW // 2, -(WINDOW // 2))
-    weights = x.new_full(x.shape[1:], border_weight)
-    weights[:, inner, inner] = 1
-    x, rows, columns, mean, luminance, contrast, weights = (
-        value.to(dtype) for value in (x, rows, columns, mean, luminance, contrast, weights / weights.sum())
-    )
+    ssim = PaddedSsim(x, border_weight)
+    return partial(ssim.distance, ssim.reference(x))
 
-    # Libraries form SSIM from the two images' moments, which nearly cancel when the change is small.
-    # In terms of the change, low precision costs a share of 1 - SSIM instead of a share of 1.
-    def distance(x_adv: Tensor) -> Tensor:
+
+class PaddedSsim:
+    """`ssim_objective` in two halves, so that a batch can change its images without starting again."""
+
+    def __init__(self, like: Tensor, border_weight: float) -> None:
+        require_size(like, WINDOW, "SSIM")
+        if not 0 <= border_weight < np.inf:
+            raise ValueError(f"`border_weight` must be a finite number from 0 up, got {border_weight!r}.")
+        self._dtype = torch.promote_types(like.dtype, torch.float32)
+        self._exact = [_mirrored_blur(side, like.device) for side in like.shape[2:]]
+        self._rows, self._columns = (blur.to(self._dtype) for blur in self._exact)
+        weights = self._exact[0].new_full(like.shape[1:], border_weight)
+        weights[:, INNER, INNER] = 1
+        self._weights = (weights / weights.sum()).to(self._dtype)
+
+    def reference(self, x: Tensor) -> list[Tensor]:
+        x, (rows, columns) = x.detach().double(), self._exact
+        mean = rows @ x @ columns
+        luminance = 2 * mean.square() + K1**2
+        contrast = 2 * (rows @ x.square() @ columns - mean.square()) + K2**2
+        return [values.to(self._dtype) for values in (x, mean, luminance, contrast)]
+
+    def distance(self, reference: list[Tensor], x_adv: Tensor) -> Tensor:
+        return self.padded_and_standard(reference, x_adv)[0]
+
+    def padded_and_standard(self, reference: list[Tensor], x_adv: Tensor) -> tuple[Tensor, Tensor]:
+        # Libraries form SSIM from the two images' moments, which nearly cancel when the change is small.
+        # In terms of the change, low precision costs a share of 1 - SSIM instead of a share of 1.
+        (x, mean, luminance, contrast), rows, columns = reference, self._rows, self._columns
         with torch.autocast(x.device.type, enabled=False):
             change = x_adv - x
             shift = rows @ (change @ columns)
@@ -64,9 +79,8 @@ def ssim_objective(x: Tensor, border_weight: float = 1.0) -> Callable[[Tensor], 
             covariance = rows @ ((change * x) @ columns) - drift
             luminance_loss = shift_squared / torch.add(luminance + shift_squared, drift, alpha=2)
             contrast_loss = variance / torch.add(contrast + variance, covariance, alpha=2)
-            return (weights * (luminance_loss + contrast_loss * (1 - luminance_loss))).sum((1, 2, 3))
-
-    return distance
+            loss = luminance_loss + contrast_loss * (1 - luminance_loss)
+            return (self._weights * loss).sum((1, 2, 3)), loss.detach()[..., INNER, INNER].mean((1, 2, 3))
 
 
 def _unit_ssim(x: Tensor, x_adv: Tensor) -> Tensor:

@@ -5,6 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
+from torch.nn.functional import pad
+
+BILINEAR = ZEROS = 0
 
 
 def pixel_grid(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -14,45 +17,46 @@ def pixel_grid(x: Tensor) -> tuple[Tensor, Tensor]:
     return columns, torch.arange(height, dtype=x.dtype, device=x.device)[:, None]
 
 
-def sample(x: Tensor, columns: Tensor, rows: Tensor) -> Tensor:
-    """Read images (N, C, H, W) at positions (N, H', W'), which are held inside the image.
+def sample(x: Tensor, columns: Tensor, rows: Tensor, held_inside: bool = True) -> Tensor:
+    """Read images (N, C, H, W) at positions (N, H', W'), which are held inside the image or else read zero there.
 
-    Unlike `grid_sample`, which goes through a [-1, 1] scale, this is exact at whole pixels and
-    has the inward gradient on the border, where a search from zero would otherwise never move.
+    Unlike a plain `grid_sample`, this is exact at whole pixels, and has the inward gradient on the edge,
+    where a search from zero would otherwise never move.
     """
-    return _Bilinear.apply(x, columns, rows)
+    height, width = x.shape[2:]
+    # Positions pass through a [-1, 1] scale, which loses nothing where the sides are powers of two.
+    tall, wide = (1 << (side - 1).bit_length() for side in (height, width))
+    if (tall, wide) != (height, width):
+        x = pad(x, (0, wide - width, 0, tall - height))
+    return _Bilinear.apply(x, columns, rows, (width - 1, height - 1) if held_inside else None)
+
+
+def _grid(x: Tensor, columns: Tensor, rows: Tensor) -> Tensor:
+    height, width = x.shape[2:]
+    pair = torch.complex((columns * (2 / width)).add_(1 / width - 1), (rows * (2 / height)).add_(1 / height - 1))
+    return torch.view_as_real(pair)  # Several times faster than stacking along the last axis.
 
 
 class _Bilinear(torch.autograd.Function):
-    """Autograd's own backward pass takes three times the operations, which shows beside a small model."""
-
     @staticmethod
-    def forward(ctx: Any, x: Tensor, columns: Tensor, rows: Tensor) -> Tensor:
-        count, channels, height, width = ctx.shape = x.shape
-        held_columns, held_rows = columns.clamp(0, width - 1), rows.clamp(0, height - 1)
-        left, top = held_columns.floor().clamp_(max=max(width - 2, 0)), held_rows.floor().clamp_(max=max(height - 2, 0))
-        first = left.long().add_(top.long(), alpha=width)
-        right, below = min(1, width - 1), width * min(1, height - 1)
-        index = torch.stack([first, first + below, first + right, first + (below + right)], 1)
-        index = index.flatten(1)[:, None].expand(-1, channels, -1)
-        lefts, rights = x.flatten(2).gather(2, index).view(count, channels, 2, 2, *first.shape[1:]).unbind(2)
-        across, down = (held_columns - left)[:, None], (held_rows - top)[:, None]
-        upper, lower = lefts.lerp(rights, across[:, None]).unbind(2)
-        ctx.save_for_backward(
-            index, across, down, lefts, rights, upper, lower, held_columns != columns, held_rows != rows
-        )
-        return upper.lerp(lower, down)
+    def forward(ctx: Any, x: Tensor, columns: Tensor, rows: Tensor, edges: tuple[int, int] | None) -> Tensor:
+        ctx.save_for_backward(x, columns, rows)
+        ctx.edges = edges
+        if edges is not None:
+            columns, rows = columns.clamp(0, edges[0]), rows.clamp(0, edges[1])
+        return torch.grid_sampler_2d(x, _grid(x, columns, rows), BILINEAR, ZEROS, False)
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, slope: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
-        index, across, down, lefts, rights, upper, lower, off_sideways, off_vertically = ctx.saved_tensors
-        upper_rise, lower_rise = (rights - lefts).unbind(2)
-        column_slope = upper_rise.lerp(lower_rise, down).mul_(slope).sum(1).masked_fill_(off_sideways, 0)
-        row_slope = (lower - upper).mul_(slope).sum(1).masked_fill_(off_vertically, 0)
-        if not ctx.needs_input_grad[0]:
-            return None, column_slope, row_slope
-        weights = torch.stack([1 - across, across], 2)[:, :, :, None] * torch.stack([1 - down, down], 2)[:, :, None]
-        x_slope = slope.new_zeros(ctx.shape)
-        x_slope.flatten(2).scatter_add_(2, index, (weights * slope[:, :, None, None]).flatten(2))
-        return x_slope, column_slope, row_slope
+    def backward(ctx: Any, slope: Tensor) -> tuple[Tensor | None, Tensor, Tensor, None]:
+        x, *positions = ctx.saved_tensors
+        scales: list[Any] = [2 / x.shape[3], 2 / x.shape[2]]
+        for axis, edge in enumerate(ctx.edges or ()):
+            held = positions[axis].clamp(0, edge)
+            scales[axis] = (held - positions[axis]).sign_().abs_().neg_().add_(1).mul_(scales[axis] * (edge > 0))
+            # A sample on the far edge takes its gradient from just inside.
+            positions[axis] = held.clamp_(max=edge * (1 - 8 * torch.finfo(x.dtype).eps))
+        wanted, grid = [ctx.needs_input_grad[0], True], _grid(x, *positions)
+        x_slope, grid_slope = torch.ops.aten.grid_sampler_2d_backward(slope, x, grid, BILINEAR, ZEROS, False, wanted)
+        across, down = grid_slope.unbind(3)
+        return x_slope, across * scales[0], down * scales[1], None

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, kl_div
 
-from art_ext.estimator import Model
-from art_ext.solvers.fixed import fixed_steps
-from art_ext.solvers.problem import Problem
-from art_ext.threats import PixelRange, Threat
+from art_ext import engine
+from art_ext.estimator import Model, Network
+from art_ext.steppers.base import Problem
+from art_ext.steppers.fixed import FixedSteps
+from art_ext.steppers.images import arrive
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
@@ -33,9 +33,8 @@ class Step:
     """The attack sees `attacked` in eval mode; the update sees `fitted` in train mode."""
 
     attacked: Model
-    fitted: Model
-    pixel_range: PixelRange
-    threats: tuple[Threat, ...]
+    fitted: Network
+    problems: tuple[Problem, ...]
     attack_steps: int
     clean_share: float
     trades: float
@@ -49,31 +48,33 @@ class Step:
         estimator.model.train()
         criterion = loss_on_logits(estimator.loss)
         if self.trades:
-            clean, attacked = self._scores(self.fitted, torch.cat([x, x_adv])).chunk(2)
+            clean, attacked = self._scores(torch.cat([x, x_adv])).chunk(2)
             divergence = kl_div(attacked.log_softmax(1), clean.log_softmax(1), reduction="batchmean", log_target=True)
             loss = criterion(clean, labels) + self.trades * divergence
         else:
-            loss = criterion(self._scores(self.fitted, x_adv), labels)
+            loss = criterion(self._scores(x_adv), labels)
         estimator.optimizer.zero_grad()
         loss.backward()
         estimator.optimizer.step()
         return loss.detach()
 
-    def _scores(self, model: Model, x: Tensor) -> Tensor:
+    def _scores(self, x: Tensor) -> Tensor:
         with torch.autocast(x.device.type, torch.bfloat16, enabled=self.bfloat16):
-            return model.scores(x)
+            return self.fitted.logits(x, self.attacked.channels_last)
 
     def _attack(self, x: Tensor, labels: Tensor, number: int, budget_share: float) -> Tensor:
         # Counting from the start of the run gives small batches the right shares too.
         clean = int(self.clean_share * len(x) * (number + 1)) - int(self.clean_share * len(x) * number)
         order = torch.randperm(len(x), device=x.device)
         x_adv = x.clone()
-        for turn, rows in enumerate(order[clean:].tensor_split(len(self.threats)), start=number):
-            if len(rows) == 0:
+        self.attacked.refresh(len(x))
+        for turn, rows in enumerate(order[clean:].tensor_split(len(self.problems)), start=number):
+            problem = self.problems[turn % len(self.problems)]
+            if len(rows) == 0 or not problem.space.stages:
                 continue
-            threat = self.threats[turn % len(self.threats)]
-            problem = Problem(partial(self._scores, self.attacked), x[rows], labels[rows], rows, self.pixel_range)
-            noise = partial(torch.rand, len(rows), device=x.device)
-            solution = fixed_steps(problem, threat, self.attack_steps, noise=noise, share=budget_share, trust_last=True)
-            x_adv[rows] = problem.render(threat, solution.params)
+            seeds = torch.randint(2**62, rows.shape, device=x.device)
+            images = arrive(problem, x[rows], labels[rows], seeds, self.attack_steps, number=rows)
+            steps = FixedSteps(problem, self.attack_steps, share=budget_share, trust_last=True)
+            for done in engine.run(self.attacked, [steps], [images]):
+                x_adv[done.number] = problem.space.render(done.x, done.point, None).image
         return x_adv

@@ -6,6 +6,7 @@ import os
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,11 +21,14 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from tqdm.auto import tqdm, trange
 
 from art_ext import inputs
-from art_ext.attacks import ComposedAttack
-from art_ext.attacks.recipe import check_threat, clip_values_for
-from art_ext.estimator import Model, check_estimator, predict_labels
+from art_ext.attacks import ComposedAttack, ConvergenceWarning
+from art_ext.estimator import Model, Network, borrowed, check_estimator, predict_labels
+from art_ext.goals import Untargeted
 from art_ext.randomness import seeded
+from art_ext.steppers.base import Problem
 from art_ext.threats import Threat
+from art_ext.threats.contract import check_stages, check_threat
+from art_ext.threats.space import Space
 from art_ext.training.state import TrainingState
 from art_ext.training.step import Step, loss_on_logits
 
@@ -213,26 +217,29 @@ class ComposedTrainer(Trainer):
         return state
 
     def _step(self, images: np.ndarray) -> Step:
-        layout = inputs.layout_of(images, self.classifier)
-        attacked, fitted = (Model(self.classifier, layout, images[:2], fitting) for fitting in (False, True))
-        with attacked.borrowed(len(images)):
-            attacked.prepare()
-            fitted.prepare()
-            pixel_range = layout.pixel_range(clip_values_for(self.classifier, images), None, attacked.device)
-        options = (self.attack_steps, self.clean_share, self.trades, self.bfloat16)
-        return Step(attacked, fitted, pixel_range, self.threats, *options)
+        classifier, device = self.classifier, self.classifier.device
+        image_format = replace(inputs.format_of(images, classifier), levels=None)
+        with borrowed(classifier):
+            attacked, fitted = (Network(classifier, image_format, images[:2], fitting) for fitting in (False, True))
+            model = Model(attacked, len(images), "bfloat16" if self.bfloat16 else "float32")
+            assert fitted.outputs  # Found now, in eval mode.
+            for threat in self.threats:
+                check_stages(threat, image_format.image_shape, image_format.pixel_range(device), device)
+            spaces = [Space.of(threat, image_format, device) for threat in self.threats]
+        problems = tuple(Problem(space, Untargeted(), classifier.nb_classes) for space in spaces)
+        return Step(model, fitted, problems, self.attack_steps, self.clean_share, self.trades, self.bfloat16)
 
     def _update(self, step: Step, images: np.ndarray, labels: np.ndarray, number: int, share: float) -> Tensor:
-        model = step.attacked
-        with model.borrowed(len(images)):
-            x = model.layout.load(images, model.device)
+        device = self.classifier.device
+        with borrowed(self.classifier, learning=True):
+            x = step.fitted.image_format.load(images, device)
             x = x if self.augment is None else self.augment(x)
-            return step(x, torch.tensor(labels, device=model.device), number, share)
+            return step(x, torch.tensor(labels, device=device), number, share)
 
     def _report(self, state: TrainingState, monitored: Batch, held_out: bool, loss: float, seconds: float) -> None:
         """Measure, record and save the end of an epoch."""
         x, y = monitored
-        with state.averaged():
+        with state.averaged(), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             robust = correct = predict_labels(self.classifier, x) == y
             for threat in self.threats:
                 attack = ComposedAttack(self.classifier, threat, max_iter=VALIDATION_STEPS, verbose=False)

@@ -1,7 +1,7 @@
 """Attack one shard's images and measure the result."""
 
 from collections.abc import Sequence
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 import pandas as pd
@@ -66,12 +66,13 @@ def to_levels(x: np.ndarray) -> np.ndarray:
 
 def _attack(shard: Shard, method: str, classifier: PyTorchClassifier, x: np.ndarray) -> ThreatAttack:
     budgets = _budgets(shard.budget_shares, classifier, x) if shard.budget_shares else ()
-    attack = PAPER_ATTACKS[shard.threat](classifier, *budgets, seed=shard.seed, max_iter=shard.max_iter)
+    options: dict[str, Any] = {"seed": shard.seed, "max_iter": shard.max_iter, "precision": "float32"}
+    attack = PAPER_ATTACKS[shard.threat](classifier, *budgets, **options)
     if method in ("search", "paper"):
-        attack.set_params(optimizer=method)
+        # The paper did not round its images.
+        attack.set_params(optimizer=method, savable=method == "search")
         return attack
-    metric = cast(Literal["ssim", "lpips"], method)
-    return PerceptualAttack(classifier, attack.threat_for(x), metric, seed=shard.seed, max_iter=shard.max_iter)
+    return PerceptualAttack(classifier, attack.threat_for(x), cast(Literal["ssim", "lpips"], method), **options)
 
 
 def _budgets(shares: tuple[float, float], classifier: PyTorchClassifier, x: np.ndarray) -> tuple[float, ...]:

@@ -94,5 +94,6 @@ def _versions() -> dict[str, str]:
         "PyTorch": torch.__version__,
         "NumPy": np.__version__,
         "ART": art.__version__,
+        "art_ext": art_ext.__version__,
         "art_ext source": hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12],
     }

@@ -3,7 +3,8 @@
 import pandas as pd
 
 from art_ext.attacks.named import PAPER_DEGREES, PAPER_EPS_LEVELS, PAPER_SIDES_PER_SHIFT
-from art_ext.solvers.paper import MAX_STEPS, MIN_STEPS, RATE, RATE_WITH_FLOW
+from art_ext.steppers.paper import MAX_STEPS, MIN_STEPS
+from art_ext.threats import Flow, Stage
 from art_ext.threats.flow import grid_unit
 from report.evidence import Evidence
 from report.exhibits import Section, TableExhibit
@@ -42,6 +43,6 @@ def section(evidence: Evidence) -> Section:
         "pixels": {side: (side - 1) / PAPER_SIDES_PER_SHIFT for side in (32, 224)},
         "grid_unit": grid_unit((3, 224, 224))[0],
         "steps": (MIN_STEPS, MAX_STEPS),
-        "rates": (RATE, RATE_WITH_FLOW),
+        "rates": (Stage.paper_rate, Flow.paper_rate),
     }
     return Section([TableExhibit("table-paper-library", caption, cells, data, labels=3)], facts)

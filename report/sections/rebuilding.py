@@ -38,11 +38,13 @@ def section(evidence: Evidence) -> Section:
         for name, total in scaled.items()
     )
     shards = [shard for experiment in evidence.experiments.values() for shard in experiment.shards.values()]
-    machines = pd.DataFrame({"Device": shard["device"], **shard["versions"]} for shard in shards)
+    machines = pd.DataFrame({"Device": shard["device"], **shard["versions"]} for shard in shards).fillna("")
     facts = {
         "costs": markdown_table(cells, labels=2),
         "profiles": markdown_table(profiles),
-        "machines": markdown_table(machines.value_counts(sort=False).reset_index(name="Shards"), labels=6),
+        "machines": markdown_table(
+            machines.value_counts(sort=False).reset_index(name="Shards"), labels=machines.shape[1]
+        ),
         "warned": [
             name for own in evidence.experiments.values() for name, s in own.shards.items() if s.get("warnings")
         ],

@@ -1,6 +1,7 @@
 """Which test images a trained network keeps under each attack."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -52,24 +53,29 @@ def assess(network: PyTorchClassifier, recipe: Recipe, images: int, doubt: bool,
         return alive
 
     kept = {START_CLEAN: predict_labels(start, x) == y, CLEAN: predict_labels(network, x) == y}
-    kept[START_TRAINED] = survivors(START_TRAINED, start, ComposedAttack(start, threat), kept[START_CLEAN])
-    kept[TRAINED] = survivors(TRAINED, network, ComposedAttack(network, threat), kept[CLEAN])
+    kept[START_TRAINED] = survivors(START_TRAINED, start, _attack(start, threat), kept[START_CLEAN])
+    kept[TRAINED] = survivors(TRAINED, network, _attack(network, threat), kept[CLEAN])
     for name, kind in PAPER_ATTACKS.items():
         same = kind(network).threat_for(x).stages == threat.stages
-        kept[name] = kept[TRAINED] if same else survivors(name, network, kind(network), kept[CLEAN])
+        kept[name] = (
+            kept[TRAINED] if same else survivors(name, network, kind(network, precision="float32"), kept[CLEAN])
+        )
     for name, attack in zip(DOUBTS, _doubting_attacks(network, recipe), strict=True) if doubt else ():
         kept[name] = survivors(name, network, attack, kept[TRAINED])
     shutil.rmtree(folder)
     return pd.DataFrame(kept, pd.RangeIndex(FIRST_IMAGE, FIRST_IMAGE + images, name="image")).astype(int)
 
 
+_attack = partial(ComposedAttack, precision="float32")
+
+
 def _doubting_attacks(network: PyTorchClassifier, recipe: Recipe) -> list[ThreatAttack]:
     threat = recipe.threat
     return [
-        ComposedAttack(network, threat, max_iter=10 * ComposedAttack(network, threat).max_iter),
-        ComposedAttack(network, threat, optimizer="paper"),
+        _attack(network, threat, max_iter=10 * _attack(network, threat).max_iter),
+        _attack(network, threat, optimizer="paper"),
         *(
-            ComposedAttack(cifar10_classifier(source), threat, early_stop=False, max_iter=TRANSFER_STEPS)
+            _attack(cifar10_classifier(source), threat, early_stop=False, max_iter=TRANSFER_STEPS)
             for source in CIFAR10_NETWORKS
         ),
     ]
