@@ -38,7 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
     path = options.out / "demo.png"
     inches = 1 + 2 * len(chosen)
-    figure = evaluation_gallery(evaluation, imagenet_classes(), magnify=10, width=inches, side_by_side=True)
+    figure = evaluation_gallery(evaluation, imagenet_classes(), width=inches, side_by_side=True)
     figure.savefig(path, dpi=240)
     print(f"Gallery: {path}")
 

@@ -1,10 +1,10 @@
-"""The CIFAR-10 and ImageNet networks of the experiments, as ART classifiers on [0, 1] images."""
+"""A user's own network, and those of the experiments, as ART classifiers on [0, 1] images."""
 
 import os
 import pickle
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from torch import nn
 from torch.nn import functional
 
 from art_ext.data import fetch
+from art_ext.data.downloads import REVISIONS, downloaded, hub_remedy, hub_weights
 
 CIFAR10_NETWORKS = ("normal", "delta", "stadv", "stadv_delta")
 NASNET = "pytorchcv/nasnet_4a1056"
@@ -59,6 +60,81 @@ class ResNet32(nn.Module):
         return self.linear(self.layer3(self.layer2(self.layer1(x))).mean((2, 3)))
 
 
+class _Scores(nn.Module):
+    """Normalises inside the model, so that a library that is handed ``classifier.model`` attacks the same network."""
+
+    mean: torch.Tensor
+    std: torch.Tensor
+
+    def __init__(self, network: nn.Module, mean: torch.Tensor, std: torch.Tensor, output: str | int | None) -> None:
+        super().__init__()
+        self.network, self.output = network, output
+        self.register_buffer("mean", mean)
+        self.register_buffer("std", std)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        returned = self.network((x - self.mean) / self.std)
+        return _scores_in(returned if self.output is None else returned[self.output])
+
+
+def _scores_in(output: Any) -> torch.Tensor:
+    """The ``logits`` of an object or a dict, a dict's only entry, or the first of a tuple."""
+    if isinstance(output, torch.Tensor):
+        return output
+    if hasattr(output, "logits"):
+        return output.logits
+    if isinstance(output, tuple | list):
+        return _scores_in(output[0])
+    names = list(output) if isinstance(output, Mapping) else []
+    chosen = [name for name in ("logits", "out", "output", "scores") if name in names][:1] or names
+    if len(chosen) != 1:
+        raise ValueError(
+            f"The model returns a {type(output).__name__} with the keys {names} and no `logits`. Name the "
+            "class scores with `output=`."
+        )
+    return _scores_in(output[chosen[0]])
+
+
+def torch_classifier(
+    model: nn.Module,
+    input_shape: Sequence[int],
+    mean: float | Sequence[float] = 0.0,
+    std: float | Sequence[float] = 1.0,
+    *,
+    output: str | int | None = None,
+    **options: Any,
+) -> PyTorchClassifier:
+    """Wrap a module as a classifier of (N, C, H, W) images in [0, 1], in eval mode, on the GPU if there is one.
+
+    :param model: Returns scores (N, classes): bare, as ``.logits``, in a dict, or first in a tuple.
+    :param input_shape: (C, H, W).
+    :param mean: With ``std``, the normalisation that the model expects: one number, or one per channel.
+    :param output: The key or index of the scores, where they are elsewhere in what the model returns.
+    :param options: For ART's ``PyTorchClassifier``, such as ``optimizer`` or ``preprocessing_defences``.
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"`model` must be a torch.nn.Module, got a {type(model).__name__}.")
+    if np.shape(input_shape) != (3,):
+        raise ValueError(f"`input_shape` must be (channels, height, width), got {input_shape!r}.")
+    device = next((weight.device for weight in model.parameters()), torch.device("cpu"))
+    shift, scale = (torch.as_tensor(v, dtype=torch.float32, device=device).reshape(-1, 1, 1) for v in (mean, std))
+    if not {len(shift), len(scale)} <= {1, input_shape[0]} or not (scale > 0).all() or (shift.abs() > 1).any():
+        raise ValueError(
+            f"`mean` and `std` are for images in [0, 1] of shape {tuple(input_shape)}, channels first: one number "
+            f"each or one per channel, with `std` above 0. Got {mean!r} and {std!r}."
+        )
+    scored = _Scores(model, shift, scale, output).eval()
+    try:
+        with torch.no_grad():
+            scores = scored(torch.full((1, *input_shape), 0.5, device=device))
+    except RuntimeError as error:
+        raise ValueError(f"The model fails on a float32 image of `input_shape` {input_shape}: {error}") from error
+    if scores.ndim > 2:
+        raise ValueError(f"The model returns shape {tuple(scores.shape)} for one image. It must give (N, classes).")
+    loss = nn.CrossEntropyLoss() if scores.numel() > 1 else nn.BCEWithLogitsLoss()
+    return _classifier(scored, input_shape, max(2, scores.numel()), **{"loss": loss} | options)
+
+
 def cifar10_classifier(network: str | os.PathLike[str] = "normal") -> PyTorchClassifier:
     """Load a ResNet-32 for (N, 3, 32, 32) images in [0, 1], in eval mode, on the GPU if there is one.
 
@@ -80,7 +156,7 @@ def cifar10_classifier(network: str | os.PathLike[str] = "normal") -> PyTorchCla
         raise ValueError(
             f"{path} holds no ResNet32 weights. Save them with torch.save(model.state_dict(), path)."
         ) from error
-    return _classifier(model, (3, 32, 32), 10, _MEAN, _STD)
+    return _classifier(model, (3, 32, 32), 10, preprocessing=_normalisation())
 
 
 def imagenet_classifier(name: str = "timm/resnet18.a1_in1k", pretrained: bool = True) -> PyTorchClassifier:
@@ -90,21 +166,25 @@ def imagenet_classifier(name: str = "timm/resnet18.a1_in1k", pretrained: bool = 
     :param pretrained: ``False`` gives random weights. Weights that cannot be downloaded are an error.
     """
     if name == NASNET:
-        return _classifier(_nasnet(pretrained), (3, 224, 224), 1000, _MEAN, _STD)
+        return _classifier(_nasnet(pretrained), (3, 224, 224), 1000, preprocessing=_normalisation())
     if not name.startswith("timm/"):
         raise ValueError(f"name must be 'timm/<model>', such as 'timm/resnet18.a1_in1k', or {NASNET!r}; got {name!r}.")
     import timm
 
-    try:
-        model = timm.create_model(name.removeprefix("timm/"), pretrained=pretrained)
-    except OSError as error:
-        raise OSError(
-            f"Could not download {name}. Try again, or run `hf download {name}` on a connected machine and "
-            f"copy its ~/.cache/huggingface/hub to this one. The cause: {error}"
-        ) from error
+    architecture = name.removeprefix("timm/")
+    if not timm.is_model(architecture):
+        raise ValueError(f"timm has no model {architecture!r}. See timm.list_models(pretrained=True).")
+    if not pretrained:
+        model = timm.create_model(architecture)
+    elif name in REVISIONS:
+        model = timm.create_model(architecture, pretrained=True, pretrained_cfg_overlay={"file": hub_weights(name)})
+    else:
+        model = downloaded(lambda: timm.create_model(architecture, pretrained=True), name, hub_remedy(name))
     config = timm.data.resolve_model_data_config(model)
     nb_classes = cast(int, model.num_classes)
-    return _classifier(model, config["input_size"], nb_classes, config["mean"], config["std"])
+    return _classifier(
+        model, config["input_size"], nb_classes, preprocessing=_normalisation(config["mean"], config["std"])
+    )
 
 
 def describe_device(device: torch.device | str) -> str:
@@ -127,13 +207,12 @@ def _nasnet(pretrained: bool) -> nn.Module:
 
     model = nasnet_4a1056()
     if pretrained:
-        try:
-            path = get_model_file("nasnet_4a1056")
-        except (OSError, RuntimeError) as error:
-            raise OSError(
-                f"Could not download {NASNET}. Try again, or load it once on a connected machine and copy "
-                f"its ~/.torch/models/nasnet_4a1056-*.pth to the same folder here. The cause: {error}"
-            ) from error
+        path = downloaded(
+            lambda: get_model_file("nasnet_4a1056"),
+            NASNET,
+            "Try again, or load it once on a connected machine and copy its ~/.torch/models/nasnet_4a1056-*.pth "
+            "to the same folder here",
+        )
         # pytorchcv's own loader would unpickle the download with weights_only=False.
         saved = torch.load(path, map_location="cpu", weights_only=True)
         wanted = model.state_dict()
@@ -141,16 +220,12 @@ def _nasnet(pretrained: bool) -> nn.Module:
     return model
 
 
-def _classifier(
-    model: nn.Module, shape: Sequence[int], nb_classes: int, mean: Sequence[float], std: Sequence[float]
-) -> PyTorchClassifier:
-    classifier = PyTorchClassifier(
-        model,
-        loss=nn.CrossEntropyLoss(),
-        input_shape=tuple(shape),
-        nb_classes=nb_classes,
-        clip_values=(0.0, 1.0),
-        preprocessing=(np.array(mean, np.float32), np.array(std, np.float32)),
-    )
+def _normalisation(mean: Sequence[float] = _MEAN, std: Sequence[float] = _STD) -> tuple[np.ndarray, np.ndarray]:
+    return np.array(mean, np.float32), np.array(std, np.float32)
+
+
+def _classifier(model: nn.Module, shape: Sequence[int], nb_classes: int, **options: Any) -> PyTorchClassifier:
+    options = {"loss": nn.CrossEntropyLoss(), "clip_values": (0.0, 1.0)} | options
+    classifier = PyTorchClassifier(model, input_shape=tuple(shape), nb_classes=nb_classes, **options)
     model.eval()
     return classifier

@@ -9,15 +9,15 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "art_ext"
 LAYERS = [
     {"image_format", "version"},
-    {"threats", "data", "randomness"},
+    {"threats", "data", "randomness", "saving"},
     {"metrics", "theory", "layout"},
     {"solvers"},
     {"inputs", "models"},
-    {"estimator"},
-    {"attacks"},
+    {"estimator", "attributes"},
+    {"attacks", "identity"},
     {"training", "evaluation"},
     {"plots"},
-    {"demo", "__init__"},
+    {"cli", "demo", "__init__"},
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
 

@@ -6,6 +6,8 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+from art_ext.data.downloads import downloaded
+
 CIFAR10_URL = "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"
 CHECKPOINT_URL = (
     "https://raw.githubusercontent.com/cassidylaidlaw/ReColorAdv/"
@@ -104,14 +106,13 @@ def _users_copy(name: str, folder: Path) -> Path:
 def _download(name: str, path: Path) -> None:
     import pooch
 
-    try:
-        # pooch writes to a temporary file and renames it only once the hash matches.
-        pooch.retrieve(_url(name), ":".join(_known_hash(name)), path.name, path.parent, progressbar=True)
-    except (OSError, ValueError) as error:
-        raise OSError(
-            f"Could not download {_url(name)}. Try again, or get that file another way and put it at {path}, "
-            f"or set ART_EXT_DATA to a folder that holds the data. The cause: {error}"
-        ) from error
+    # pooch writes to a temporary file and renames it only once the hash matches.
+    downloaded(
+        lambda: pooch.retrieve(_url(name), ":".join(_known_hash(name)), path.name, path.parent, progressbar=True),
+        _url(name),
+        f"Try again, or get that file another way and put it at {path}, or set ART_EXT_DATA to a folder that "
+        "holds the data",
+    )
 
 
 def _extract(archive: Path, name: str, path: Path) -> None:

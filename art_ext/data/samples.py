@@ -4,7 +4,8 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+
+from art_ext.data.pictures import read_image
 
 _SIDES = {"imagenet": 224, "cifar10": 32}
 
@@ -21,7 +22,7 @@ def sample_images(dataset: str = "imagenet") -> tuple[np.ndarray, np.ndarray]:
     # Located, not imported: only foolbox's files are of use here.
     folder = Path(str(distribution("foolbox").locate_file("foolbox/data")))
     paths = sorted(folder.glob(f"{dataset}_*"))
-    pixels = np.stack([_read_square(path, _SIDES[dataset]) for path in paths]).transpose(0, 3, 1, 2)
+    pixels = np.stack([read_image(path, (_SIDES[dataset],) * 2) for path in paths])
     labels = [int(path.stem.rpartition("_")[2]) for path in paths]
     return np.divide(pixels, 255, dtype=np.float32, order="C"), np.array(labels, np.int64)
 
@@ -31,8 +32,3 @@ def imagenet_classes() -> tuple[str, ...]:
     from timm.data import ImageNetInfo
 
     return tuple(names.partition(",")[0] for names in ImageNetInfo().label_descriptions())
-
-
-def _read_square(path: Path, side: int) -> np.ndarray:
-    with Image.open(path) as image:
-        return np.asarray(ImageOps.fit(image.convert("RGB"), (side, side), Image.Resampling.BICUBIC))

@@ -1,6 +1,7 @@
 """How often a classifier is fooled under each attack, and how visibly."""
 
-from art_ext.evaluation.records import read_records, write_records
+from art_ext.evaluation.comparison import compare
+from art_ext.evaluation.records_csv import read_records, write_records
 from art_ext.evaluation.result import Evaluation, IncompleteEvaluationError
 from art_ext.evaluation.runner import evaluate
 from art_ext.evaluation.sanity import SanityWarning
@@ -11,6 +12,7 @@ __all__ = [
     "IncompleteEvaluationError",
     "SanityWarning",
     "Summary",
+    "compare",
     "evaluate",
     "read_records",
     "summarise",

@@ -1,17 +1,25 @@
-"""One way to call and to question our attacks, ART's, and anything else with a `generate` method."""
+"""One way to call and to question our attacks, ART's, plain functions and arrays of finished images."""
 
 import copy
-from numbers import Real
+from collections.abc import Callable, Iterator
+from numbers import Integral
 from typing import Any
 
 import numpy as np
+import torch
 from art.attacks.attack import Attack
 from art.attacks.evasion import AutoAttack
 
-from art_ext.attacks import ThreatAttack
-from art_ext.estimator import Model, default_batch_size
+from art_ext.evaluation.predictions import device_of, in_eval_mode
 from art_ext.inputs import as_array
-from art_ext.threats import Delta, Threat
+
+
+def is_ours(attack: Any) -> bool:
+    return hasattr(attack, "threat_for") and hasattr(attack, "run")
+
+
+def is_images(attack: Any) -> bool:
+    return isinstance(attack, np.ndarray | torch.Tensor)
 
 
 def is_targeted(attack: Any) -> bool:
@@ -19,31 +27,58 @@ def is_targeted(attack: Any) -> bool:
     return bool(getattr(attack, "targeted", False)) and not isinstance(attack, AutoAttack)
 
 
-def threat_of(attack: Any, x: np.ndarray) -> Threat | None:
-    """The budget of one of our attacks or of an L∞ attack; None where it is unknown."""
-    if isinstance(attack, ThreatAttack):
-        return attack.threat_for(x)
-    eps = getattr(attack, "eps", None)
-    if getattr(attack, "norm", None) in (np.inf, "inf") and isinstance(eps, Real) and np.isfinite(float(eps)):
-        return Delta(float(eps))
-    return None
+def with_members(attack: Any) -> Iterator[Any]:
+    """The attack and, if it is an ensemble, all the attacks in it."""
+    yield attack
+    for member in attack.attacks if isinstance(attack, AutoAttack) else ():
+        yield from with_members(member)
 
 
-def run_attack(attack: Any, model: Model, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, Any, Any]:
-    """The attack's images as float32, and its gradient and forward passes, which are NaN if unknown."""
-    attack = _quiet_copy(attack)
-    if isinstance(attack, ThreatAttack):
-        result = attack.run(x, y)
+def batch_sizes(attack: Any) -> list[int]:
+    """Those that the attack and its members were given."""
+    sizes = (getattr(member, "batch_size", None) for member in with_members(attack))
+    return [int(size) for size in sizes if isinstance(size, Integral)]
+
+
+def call_on_arrays(function: Callable[..., Any], device: torch.device, *arrays: np.ndarray) -> np.ndarray:
+    """A user's function gets copies as NumPy arrays or, if it is written for PyTorch, as tensors."""
+    try:
+        return as_array(function(*(array.copy() for array in arrays)))
+    except (TypeError, AttributeError, NotImplementedError):
+        # Raised from here, an error also shows what went wrong with the arrays.
+        return as_array(function(*(torch.tensor(array, device=device) for array in arrays)))
+
+
+def run_attack(
+    attack: Any, classifier: Any, x: np.ndarray, y: np.ndarray, positions: np.ndarray, batch_size: int
+) -> tuple[np.ndarray, Any, Any]:
+    """The attack's images as float32, and its gradient and forward passes, which are NaN if unknown.
+
+    :param batch_size: The most images that a function is given at once.
+    """
+    if is_ours(attack):
+        result = _quiet_copy(attack).run(x, y)
         return result.x_adv, result.gradient_passes, result.forward_passes
-    batch_size = getattr(attack, "batch_size", None) or default_batch_size(model.device, model.layout.image_shape)
-    # Some of ART's attacks take no other form of label.
-    one_hot = (y[:, None] == np.arange(model.estimator.nb_classes)).astype(np.float32)
-    with model.borrowed(batch_size):
-        x_adv = as_array(attack.generate(x=x.astype(np.float32), y=one_hot))
-    if x_adv.shape != x.shape:
-        raise ValueError(f"{type(attack).__name__}.generate returned shape {x_adv.shape} for images {x.shape}.")
+    x = x.astype(np.float32)
+    with in_eval_mode(classifier), in_eval_mode(getattr(attack, "estimator", None)):
+        if is_images(attack):
+            x_adv = _checked(as_array(attack[positions]), x)
+        elif hasattr(attack, "generate"):
+            # Some of ART's attacks take no other form of label.
+            one_hot = (y[:, None] == np.arange(classifier.nb_classes)).astype(np.float32)
+            x_adv = _checked(as_array(_quiet_copy(attack).generate(x=x, y=one_hot)), x)
+        else:
+            batches = (slice(start, start + batch_size) for start in range(0, len(x), batch_size))
+            device = device_of(classifier)
+            x_adv = np.concatenate([_checked(call_on_arrays(attack, device, x[b], y[b]), x[b]) for b in batches])
     with np.errstate(over="ignore"):
         return x_adv.astype(np.float32), np.nan, np.nan
+
+
+def _checked(x_adv: np.ndarray, x: np.ndarray) -> np.ndarray:
+    if x_adv.shape != x.shape:
+        raise ValueError(f"The attack returned shape {x_adv.shape} for images {x.shape}. Return only the images.")
+    return x_adv
 
 
 def _quiet_copy(attack: Any) -> Any:

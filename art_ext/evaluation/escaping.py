@@ -41,14 +41,18 @@ LATEX = str.maketrans(
 FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r']")
 
 
+def one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
 def escape_latex(text: str) -> str:
     """``text`` on one line for pdfLaTeX, with Greek letters and common symbols set as mathematics."""
-    return re.sub(r"-(?=-)", "-{}", " ".join(text.split()).translate(LATEX))
+    return re.sub(r"-(?=-)", "-{}", one_line(text).translate(LATEX))
 
 
 def escape_markdown(text: str) -> str:
     """``text`` on one line for a Markdown table's cell, with no markup, HTML or mathematics."""
-    return re.sub(r"[\\`*_{}\[\]<>|~$&#!]", r"\\\g<0>", " ".join(text.split()))
+    return re.sub(r"[\\`*_{}\[\]<>|~$&#!]", r"\\\g<0>", one_line(text))
 
 
 def escape_csv(text: str) -> str:
@@ -58,4 +62,4 @@ def escape_csv(text: str) -> str:
 
 def unescape_csv(text: str) -> str:
     """The inverse of ``escape_csv``."""
-    return text.removeprefix("'")
+    return text[1:] if text.startswith("'") and FORMULA_START.match(text[1:]) else text

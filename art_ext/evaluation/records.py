@@ -1,65 +1,160 @@
-"""The table with a row per image and attack: what follows from it, and its CSV form."""
+"""The table with a row per image, model and attack, and what follows from it."""
 
-import os
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from numbers import Real
 
+import numpy as np
 import pandas as pd
 
-from art_ext.evaluation.escaping import escape_csv, unescape_csv
-from art_ext.metrics.table import METRICS
+from art_ext.metrics.table import METRICS, metric_columns, metric_of
 
-FORMAT_VERSION = 1
+WORST_CASE = "worst case"
+NO_TARGET = -1
+COLUMNS: dict[str, type] = {
+    "image": int,
+    **dict.fromkeys(("file", "model", "attack"), str),
+    **dict.fromkeys(("label", "target", "clean_prediction", "prediction"), int),
+    "success": bool,
+    **dict.fromkeys(("seconds", "gradient_passes", "forward_passes"), float),
+    "output": str,
+    **dict.fromkeys(("noise_success", "repeatable", "transfer"), bool),
+    "version": str,
+    "format_version": int,
+}
+"""All but the metrics, which stand between ``success`` and ``seconds``."""
 REQUIRED_COLUMNS = ("image", "attack", "label", "clean_prediction", "prediction", "success")
+FLAGS = ("correct", "robust", "broken")
+AT_SLACK = 1e-4
+"""float32 images put a change of exactly `eps` a little above it."""
+MOST_FLIPS = 0.01
+"""The share of clean predictions that rounding might change between two runs of one network."""
 
 
-def outcomes(records: pd.DataFrame) -> pd.DataFrame:
+def metrics_in(records: pd.DataFrame, names: str | Iterable[str] | None = None) -> list[str]:
+    """The columns for the metrics that are named, or else all: ours, and those that were given to `evaluate`."""
+    numeric = [c for c in records.select_dtypes("number") if c not in COLUMNS]
+    if names is not None:
+        return metric_columns(names, numeric)
+    order = list(records.columns)
+    own = order[order.index("success") : order.index("seconds")] if "seconds" in order else []
+    return [column for column in numeric if column in METRICS or column in own]
+
+
+def outcomes(records: pd.DataFrame, at: Mapping[str, float] | None = None) -> pd.DataFrame:
     """Checked records with the metrics as tables show them (``ssim`` becomes 1 - SSIM) and three flags.
 
     ``correct``: right before the attack. ``robust``: right before and after. ``broken``: right before,
     wrong after, and at the target if there is one.
+
+    :param at: An attack that changed an image by more than any of these distortions counts as failed.
     """
+    _check(records)
+    shown = {c: 1 - records[c] for c, metric in METRICS.items() if metric.shown_as_complement and c in records}
+    names = {
+        "attack": records["attack"].astype(str),
+        "model": records["model"].astype(str) if "model" in records else "",
+    }
+    results = records.assign(**names, **shown).reset_index(drop=True)
+    correct = results["clean_prediction"] == results["label"]
+    fooled = correct & (results["prediction"] != results["label"])
+    for column, limit in limits_of(results, at).items():
+        if results[column][fooled].isna().any():
+            raise ValueError(f"Some successes have no {column}, so `at` cannot tell whether they count.")
+        if metric_of(column).larger_is_quieter:
+            fooled &= results[column] >= limit
+        else:
+            fooled &= results[column] <= limit + (AT_SLACK * limit + 1e-7) * (column in ("l2", "linf"))
+    results = results.assign(correct=correct, robust=correct & ~fooled, broken=fooled & results["success"].astype(bool))
+    _check_runs(results)
+    return results
+
+
+def limits_of(records: pd.DataFrame, at: Mapping[str, float] | None) -> dict[str, float]:
+    """The checked distortions of ``at``, by column."""
+    if at is not None and not isinstance(at, Mapping):
+        raise TypeError(f'`at` must give a distortion by metric, as in {{"ssim": 0.01}}, got {at!r}.')
+    for name, limit in (at or {}).items():
+        if not isinstance(limit, Real) or not float(limit) >= 0:
+            raise ValueError(f"`at` needs a distortion of 0 or more for {name!r}, got {limit!r}.")
+    return {metrics_in(records, name)[0]: float(limit) for name, limit in (at or {}).items()}
+
+
+def runs_of(results: pd.DataFrame, columns: list[str]) -> Iterator[tuple[str, str, pd.DataFrame]]:
+    """Each model's outcomes under each attack and, if it met several, under the worst case."""
+    results = results[["image", "model", "attack", *FLAGS, *columns]]
+    for model, own in results.groupby("model", sort=False):
+        attacks = list(own.groupby("attack", sort=False))
+        yield from ((str(model), str(attack), rows) for attack, rows in attacks)
+        if len(attacks) > 1:
+            yield str(model), WORST_CASE, _worst_case(own, len(attacks), columns)
+
+
+def _worst_case(results: pd.DataFrame, attacks: int, columns: list[str]) -> pd.DataFrame:
+    """A row for each image that met every attack."""
+    shared = results[results.groupby("image")["image"].transform("size") == attacks]
+    flags = shared.groupby("image").agg({"correct": "all", "robust": "all", "broken": "any"})
+    successes = shared[shared["broken"]].groupby("image")
+    quietest = {c: successes[c].agg("max" if metric_of(c).larger_is_quieter else "min") for c in columns}
+    return flags.assign(**quietest).reset_index()
+
+
+def transfers_in(results: pd.DataFrame) -> set[tuple[str, str]]:
+    """The (model, attack) pairs where the attack was built on another model."""
+    marked = results.loc[results["transfer"].eq(True), ["model", "attack"]] if "transfer" in results else results[:0]
+    return set(marked.drop_duplicates().itertuples(index=False, name=None))
+
+
+def labelled_runs(results: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """The rows of each model and attack, under the name that a figure gives them."""
+    several, transfers = results["model"].nunique() > 1, transfers_in(results)
+    return {
+        f"{model}: " * several + str(attack) + " (transfer)" * ((model, attack) in transfers): rows
+        for (model, attack), rows in results.groupby(["model", "attack"], sort=False)
+    }
+
+
+def _check(records: pd.DataFrame) -> None:
     if missing := [column for column in REQUIRED_COLUMNS if column not in records]:
         raise ValueError(f"The records lack the columns {missing}. Pass the records of `evaluate`.")
     if records.empty:
         raise ValueError("The records are empty. Evaluate at least one image.")
-    if records[list(REQUIRED_COLUMNS)].isna().any(axis=None):
-        raise ValueError(f"The records have gaps in {REQUIRED_COLUMNS}. Read a CSV file with `read_records`.")
-    if records.duplicated(["image", "attack"]).any():
+    if "version" in records and len(versions := records["version"].unique()) > 1:
         raise ValueError(
-            "The records hold an image twice under one attack. Select the rows of one model and run, "
-            "or rename the attacks."
+            f"The records mix versions of art_ext ({[v if pd.notna(v) else 'none' for v in versions]}), whose attacks "
+            "give other results. Compute the older ones again or, to mix them anyway, drop the `version` column."
         )
-    correct = records["clean_prediction"] == records["label"]
-    robust = correct & (records["prediction"] == records["label"])
-    complements = {
-        column: 1 - records[column]
-        for column, measure in METRICS.items()
-        if measure.shown_as_complement and column in records
-    }
-    return records.assign(
-        attack=records["attack"].astype(str),
-        correct=correct,
-        robust=robust,
-        broken=correct & ~robust & records["success"].astype(bool),
-        **complements,
-    ).reset_index(drop=True)
+    required = [column for column in (*REQUIRED_COLUMNS, "model") if column in records]
+    if gaps := [column for column in required if records[column].isna().any()]:
+        raise ValueError(f"The records have gaps in {gaps}. Fill those, and read a CSV file with `read_records`.")
 
 
-def write_records(records: pd.DataFrame, path: str | os.PathLike[str]) -> None:
-    """Save records as CSV, with a ``format_version`` column and attack names that cannot run as formulas."""
-    names = records["attack"].astype(str).map(escape_csv)
-    records.assign(attack=names, format_version=FORMAT_VERSION).to_csv(path, index=False)
-
-
-def read_records(path: str | os.PathLike[str]) -> pd.DataFrame:
-    """The records that ``write_records`` saved, with the very same names and numbers."""
-    # pandas' own parser has not always kept a float's last digit.
-    converters: dict[str, Any] = dict.fromkeys([*METRICS, "seconds"], lambda text: float(text or "nan"))
-    converters["attack"] = unescape_csv
-    records = pd.read_csv(path, converters=converters, keep_default_na=False, na_values=[""])
-    if "format_version" not in records or (records.pop("format_version") != FORMAT_VERSION).any():
+def _check_runs(results: pd.DataFrame) -> None:
+    """Refuse rows that only seem to be of one model and one set of images."""
+    attack, attacks = pd.factorize(results["attack"])
+    if WORST_CASE in attacks:
+        raise ValueError(f"{WORST_CASE!r} names the summary's last row. Give that attack another name.")
+    image = pd.factorize(results["image"])[0]
+    seen = pd.factorize(image + len(image) * pd.factorize(results["model"])[0])[0]
+    if not pd.Index(seen * len(attacks) + attack).is_unique:
         raise ValueError(
-            f"{path} does not hold records of format version {FORMAT_VERSION}. Read it with the release "
-            "that wrote it, or with pandas.read_csv."
+            "The records hold an image twice under one model and attack. Select the rows of one run, or name "
+            "the models in a `model` column."
         )
-    return records
+    if any(_differ(results[column], image).any() for column in ("label", "file") if column in results):
+        raise ValueError("The records give one `image` several labels or files. Summarise each data set by itself.")
+    flips = _differ(results["clean_prediction"], seen)
+    if "repeatable" in results:
+        flips &= results["repeatable"].eq(True).groupby(results["model"]).transform("all").to_numpy()
+    if len(np.unique(seen[flips])) > MOST_FLIPS * (seen.max() + 1):
+        raise ValueError(
+            "The clean predictions differ between attacks, so the records come from several networks. Name "
+            "those in a `model` column."
+        )
+
+
+def _differ(values: pd.Series, groups: np.ndarray) -> np.ndarray:
+    """Whether each value differs from one chosen value of its group."""
+    codes = pd.factorize(values)[0]
+    chosen = np.empty(groups.max() + 1, codes.dtype)
+    chosen[groups] = codes
+    return codes != chosen[groups]

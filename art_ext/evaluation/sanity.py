@@ -4,100 +4,103 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
-import torch
 
-from art_ext.evaluation.adapters import is_targeted, threat_of
-from art_ext.evaluation.records import outcomes
-from art_ext.layout import Layout
-from art_ext.threats import Affine, Delta, Flow, Stage, Threat
+from art_ext.evaluation.budgets import contains
+from art_ext.evaluation.records import outcomes, transfers_in
 
 OUTPUT_FAULTS = {
     "nan": "NaN or infinite pixels for {} images, which count as failed attacks. Check the model's "
     "gradients and lower the attack's step size",
-    "clipped": "pixels outside the range for {} images, which were clipped before they were judged. Give "
+    "clipped": "pixels outside the range for {} images, which were clipped before they were classified. Give "
     "the attack's estimator the right clip_values",
+    "projected": "changes beyond its own eps for {} images, which were brought back into that budget before they "
+    "were classified. Check the attack's units and step size",
+    "overshot": "changes beyond its own eps for {} images. It names no `norm`, so they were classified as they "
+    "were, and the figures are not those of that budget. Give it a `norm`, or clip its output",
 }
+NEEDED = ("image", "model", "attack", "correct", "broken", "output", "noise_success", "repeatable")
+Traits = Mapping[str, Any]
 
 
 class SanityWarning(UserWarning):
     """An evaluation's figures should be doubted."""
 
 
-def findings(records: pd.DataFrame, parts: list[tuple[str, str]]) -> Iterator[str]:
-    """A message with a remedy for each check that fails. ``parts`` comes from ``nested_attacks``."""
+def findings(records: pd.DataFrame, traits: Mapping[tuple[str, str], Traits]) -> Iterator[str]:
+    """A message with a remedy for each check that fails.
+
+    :param traits: What is known of each (model, attack) beside its records.
+    """
     results = outcomes(records)
+    if not set(NEEDED) <= set(results):
+        return
+    transfers = transfers_in(results)
+    models = results[list(NEEDED)].groupby("model", sort=False)
+    for model, own in models:
+        # A transfer attack has no gradients of this model, so its failure says nothing about them.
+        direct = {
+            name: traits.get((model, name), {}) for name in own["attack"].unique() if (model, name) not in transfers
+        }
+        for message in (*_of_model(own), *_weaker_than_parts(own, direct), *_of_attacks(own, direct)):
+            yield f"On {model!r}: {message}" if len(models) > 1 else message
+    counts = results.groupby(["model", "attack"], sort=False).size()
+    if counts.min() < (images := results["image"].nunique()):
+        model, attack = counts.idxmin()
+        yield (
+            f"Not every attack has met every image: {attack!r}{f' on {model!r}' if len(models) > 1 else ''} has "
+            f"{counts.min()} of {images}. Evaluate the rest, or use `compare`, which takes the shared images."
+        )
+
+
+def _of_model(results: pd.DataFrame) -> Iterator[str]:
     if not results["repeatable"].all():
         yield (
-            "The classifier's predictions change between calls, so a success may be luck and a failure "
-            "proves little. Switch the randomness off, or attack its average with an EoT preprocessing "
-            "step and repeat the evaluation with several seeds."
+            "The classifier's predictions change between calls, or with the other images of a batch, so a "
+            "success may be luck and a failure proves little. Give batch normalisation running statistics. Switch "
+            "randomness off, or attack its average with an EoT preprocessing step and try several seeds."
         )
     if not results["correct"].any():
         yield "The classifier gets every clean image wrong. Check the labels and the preprocessing."
-    broken = results.pivot(index="image", columns="attack", values="broken")
-    for whole in dict.fromkeys(whole for _, whole in parts):
-        missed = {part: (broken[part] & ~broken[whole]).sum() for part, other in parts if other == whole}
+
+
+def _weaker_than_parts(results: pd.DataFrame, attacks: Mapping[str, Traits]) -> Iterator[str]:
+    threats = {name: own["threat"] for name, own in attacks.items() if own.get("threat") is not None}
+    nested = [
+        (whole, part)
+        for whole, part in itertools.permutations(threats, 2)
+        if attacks[part]["goal"] == attacks[whole]["goal"]
+        and contains(threats[whole], threats[part])
+        and not contains(threats[part], threats[whole])
+    ]
+    if not nested:
+        return
+    broken = results.astype({"broken": float}).pivot(index="image", columns="attack", values="broken")
+    for whole, pairs in itertools.groupby(nested, lambda pair: pair[0]):
+        missed = {part: (broken[part] > broken[whole]).sum() for _, part in pairs}
         if winners := [f"{part!r} breaks {count}" for part, count in missed.items() if count]:
             yield (
                 f"{whole!r} is weaker than a part of its threat: of the images that resist it, "
                 f"{' and '.join(winners)}. Raise its max_iter, and report the worst case over all attacks."
             )
+
+
+def _of_attacks(results: pd.DataFrame, direct: Mapping[str, Traits]) -> Iterator[str]:
     for name, own in results[results["output"] != "skipped"].groupby("attack", sort=False):
-        by_noise, by_attack = own["noise_success"].sum(), own["broken"].sum()
+        by_noise, by_attack, outputs = own["noise_success"].sum(), own["broken"].sum(), own["output"].value_counts()
+        should_succeed = name in direct and not direct[name].get("may_give_up")
         # An attack that leaves no survivor cannot overstate robustness.
-        if by_noise >= max(1, by_attack) and by_attack < len(own):
+        if should_succeed and by_noise >= max(1, by_attack) and by_attack < len(own):
             yield (
                 f"Random noise does as well as {name!r}: it breaks {by_noise} of {len(own)} images and the "
                 f"attack {by_attack}. The gradients may be masked or the attack too short: raise max_iter, "
                 "and try BPDA or a black-box attack."
             )
-        if (own["output"] == "unchanged").all():
+        if should_succeed and outputs.get("unchanged") == len(own):
             yield (
                 f"{name!r} returned every image unchanged. If its budget is not zero, look for masked "
                 "gradients, and try BPDA or a black-box attack."
             )
         for fault, message in OUTPUT_FAULTS.items():
-            if count := (own["output"] == fault).sum():
-                yield f"{name!r} returned {message.format(count)}."
-
-
-def nested_attacks(attacks: Mapping[str, Any], x: np.ndarray) -> list[tuple[str, str]]:
-    """The pairs (part, whole) where the second attack may do all that the first may, and more."""
-    threats = {name: threat for name, attack in attacks.items() if (threat := threat_of(attack, x))}
-    goals = {name: (is_targeted(attack), getattr(attack, "levels", None)) for name, attack in attacks.items()}
-    return [
-        (part, whole)
-        for part, whole in itertools.permutations(threats, 2)
-        if goals[part] == goals[whole]
-        and _contains(threats[whole], threats[part])
-        and not _contains(threats[part], threats[whole])
-    ]
-
-
-def random_noise(
-    threat: Threat | None, x: np.ndarray, x_adv: np.ndarray, layout: Layout, bounds: np.ndarray | None
-) -> np.ndarray:
-    """``x`` at a random corner of the threat's budget or, lacking one, plus the attack's change with random signs."""
-    if threat is None:
-        noisy = np.where(torch.rand(x.shape, device="cpu").numpy() < 0.5, x_adv, 2.0 * x - x_adv)
-        return noisy if bounds is None else noisy.clip(*bounds)
-    cpu = torch.device("cpu")
-    params = []
-    for stage in threat.stages:
-        heads = torch.rand(len(x), *stage.shape(layout.image_shape), device=cpu).numpy() < 0.5
-        params.append(torch.from_numpy(np.where(heads, *stage.bounds())).float())
-    return layout.unload(threat.render(layout.load(x, cpu), params, layout.pixel_range(bounds, None, cpu)))
-
-
-def _contains(whole: Threat, part: Threat) -> bool:
-    # One iterator for all of the part's stages, as they must occur in the same order.
-    remaining = iter(whole.stages)
-    return all(any(_covers(outer, inner) for outer in remaining) for inner in part.stages if not inner.is_off)
-
-
-def _covers(outer: Stage, inner: Stage) -> bool:
-    if type(outer) is not type(inner) or type(outer) not in (Delta, Flow, Affine):
-        return outer == inner
-    return bool(np.all(np.asarray(inner.bounds()[1]) <= np.asarray(outer.bounds()[1]) * (1 + 1e-6)))
+            if fault in outputs:
+                yield f"{name!r} returned {message.format(outputs[fault])}."

@@ -1,107 +1,129 @@
-"""Accuracy and distortion per attack, with error bars, and their text forms."""
+"""Accuracy and distortion per model and attack, with error bars."""
 
 import os
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from tabulate import tabulate
 
-from art_ext.evaluation.escaping import escape_csv, escape_latex, escape_markdown
+from art_ext.evaluation import tables
+from art_ext.evaluation.comparison import paired
+from art_ext.evaluation.escaping import escape_csv, escape_latex, escape_markdown, one_line
 from art_ext.evaluation.intervals import bootstrap_interval, wilson_interval
-from art_ext.evaluation.records import outcomes
-from art_ext.metrics.table import METRICS, metric_columns
+from art_ext.evaluation.records import WORST_CASE, limits_of, metrics_in, outcomes, runs_of, transfers_in
+from art_ext.metrics.table import shown_name
 
-WORST_CASE = "worst case"
-HLINE = r"\hline"
 STATISTICS: dict[str, Callable[..., float]] = {"median": np.median, "mean": np.mean}
 Destination = str | os.PathLike[str] | None
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Summary:
-    """A printable table with a row per attack. Each export returns its text, and saves it if given a path.
+    """A printable table with a row per model and attack. Each export returns its text, and saves it if given a path.
 
-    ``table`` has the numbers: ``images``, ``clean_accuracy``, ``robust_accuracy``, ``count`` (the images
-    behind the distortion figures), ``<metric>_median`` and ``<metric>_mean``, where ``one_minus_ssim``
-    stands for SSIM. Each estimate has its 95% interval in ``<column>_low`` and ``<column>_high``.
+    ``table`` has the numbers, by attack or, with several models, by (model, attack): ``images``,
+    ``clean_accuracy``, ``robust_accuracy``, ``count`` (the images behind the distortion figures),
+    ``<metric>_median`` and ``<metric>_mean``, where ``one_minus_ssim`` stands for SSIM. Each estimate has its
+    95% interval in ``<column>_low`` and ``<column>_high``. With any transfer attack, ``transfer`` marks its rows.
     """
 
     table: pd.DataFrame
     metrics: tuple[str, ...]
     common: bool
+    at: Mapping[str, float]
+    _results: pd.DataFrame = field(repr=False)
 
     def to_csv(self, path: Destination = None) -> str:
         """``table`` in full precision."""
-        return _saved(self.table.rename(index=escape_csv).to_csv(lineterminator="\n"), path)
+        limits = {f"at_{shown_name(column)}": limit for column, limit in self.at.items()}
+        table = self.table.assign(**limits).rename(index=escape_csv, columns=escape_csv)
+        return _saved(table.to_csv(lineterminator="\r\n"), path)
 
     def to_markdown(self, path: Destination = None) -> str:
         """A pipe table."""
-        return _saved(self._render("pipe", escape_markdown) + "\n", path)
+        return _saved(tables.render(self._layout.in_full(), "pipe", escape_markdown) + "\n", path)
 
-    def to_latex(self, path: Destination = None) -> str:
-        """A ``tabular`` that needs the booktabs package."""
-        rules = iter([r"\toprule", r"\midrule", r"\bottomrule"])
-        lines = self._render("latex_raw", escape_latex).splitlines()
-        return _saved("".join(f"{next(rules) if line == HLINE else line}\n" for line in lines), path)
+    def to_latex(
+        self,
+        path: Destination = None,
+        *,
+        columns: str | Sequence[str] | None = None,
+        grid: bool = False,
+        bold: bool = True,
+        intervals: bool = True,
+        compare: tuple[str, str] | None = None,
+    ) -> str:
+        """A ``tabular`` that needs the booktabs package. With no options it is the whole printed table.
+
+        :param columns: Columns of ``table``, where a metric's name means its median.
+        :param grid: A row per model and a column per attack, by default of ``robust_accuracy``.
+        :param bold: With ``columns``, mark each model's strongest and least visible attack. In a ``grid``, mark the
+            model that holds up best under each attack.
+        :param intervals: With ``columns`` or ``grid``, show the 95% intervals.
+        :param compare: Two models, for a ``grid`` that ends with their paired difference and its p-value.
+        """
+        layout = self._layout
+        if grid or compare:
+            test = None if compare is None else (*compare, paired(self._results, *compare, list(self.metrics)))
+            cells = layout.grid(layout.choose(columns or "robust_accuracy"), bold, intervals, test)
+        else:
+            cells = layout.in_full() if columns is None else layout.listed(layout.choose(columns), bold, intervals)
+        return _saved(tables.booktabs(tables.render(cells, "latex_raw", escape_latex)), path)
 
     def __repr__(self) -> str:
-        return self._render("simple", _one_line)
+        return tables.render(self._layout.in_full(), "simple", one_line)
 
     def _repr_html_(self) -> str:
-        return str(self._render("html", _one_line))
+        return tables.render(self._layout.in_full(), "html", one_line)
 
-    def _render(self, style: str, escape: Callable[[str], str]) -> str:
-        header = ["Attack", "Images", "Clean %", "Robust %", "Broken by all" if self.common else "Broken"]
-        header += ["Metric", "Median", "Mean"] if self.metrics else []
-        lines = []
-        for name, row in self.table.iterrows():
-            accuracies = [_estimate(100 * row, f"{kind}_accuracy", ".1f") for kind in ("clean", "robust")]
-            lead = [escape(str(name)), f"{row['images']:.0f}", *accuracies, f"{row['count']:.0f}"]
-            for metric in self.metrics:
-                figures = [_estimate(row, f"{_prefix(metric)}_{kind}", "#.3g") for kind in STATISTICS]
-                lines.append([*lead, escape(METRICS[metric].label), *figures])
-                lead = [""] * len(lead)
-            if not self.metrics:
-                lines.append(lead)
-        alignment = ["left" if title in ("Attack", "Metric") else "right" for title in header]
-        return tabulate(lines, list(map(escape, header)), style, disable_numparse=True, colalign=alignment)
+    @property
+    def _layout(self) -> tables.Layout:
+        table = self.table if self.table.index.nlevels == 2 else pd.concat({self._results["model"].iloc[0]: self.table})
+        return tables.Layout(table, self.metrics, self.common, self.at)
 
 
-def summarise(records: pd.DataFrame, *, metrics: str | Iterable[str] | None = None, common: bool = False) -> Summary:
+def summarise(
+    records: pd.DataFrame,
+    *,
+    metrics: str | Iterable[str] | None = None,
+    common: bool = False,
+    at: Mapping[str, float] | None = None,
+) -> Summary:
     """Clean and robust accuracy, and the distortion of successful attacks on images that were right.
 
-    With several attacks, a last row gives the worst case: an image is robust if it resists them all, and
-    its distortion is that of the least visible success.
+    With several attacks, each model's last row gives the worst case: an image is robust if it resists them
+    all, and its distortion is that of the least visible success.
 
     :param metrics: Those to show; by default all that the records hold.
-    :param common: Take distortion over the images that every attack breaks, so that rows are comparable.
+    :param common: Take distortion over the images that every attack on a model breaks, so that rows are comparable.
+    :param at: Count only the successes within these distortions, as in ``{"ssim": 0.01}`` for 1 - SSIM. For
+        PSNR the number is the least allowed.
     """
-    results = outcomes(records)
-    columns = metric_columns(results.columns.intersection(METRICS) if metrics is None else metrics, results)
-    attacks = dict(list(results.groupby("attack", sort=False)))
-    if WORST_CASE in attacks:
-        raise ValueError(f"{WORST_CASE!r} names the summary's last row. Give that attack another name.")
-    if len(attacks) > 1:
-        attacks[WORST_CASE] = _worst_case(results, columns)
-    breaks = results.groupby("image")["broken"].sum()
-    broken_by_all = breaks.index[breaks == results["attack"].nunique()]
+    results = outcomes(records, at)
+    columns = metrics_in(records, metrics)
+    by_all = _broken_by_all(results) if common else {}
     rows = {
-        name: _summary_row(own, own["image"].isin(broken_by_all) if common else own["broken"], columns)
-        for name, own in attacks.items()
+        (model, attack): _summary_row(own, own["image"].isin(by_all[model]) if common else own["broken"], columns)
+        for model, attack, own in runs_of(results, columns)
     }
-    return Summary(pd.DataFrame.from_dict(rows, orient="index").rename_axis("attack"), tuple(columns), common)
+    table = pd.DataFrame(rows.values(), pd.MultiIndex.from_tuples(rows, names=["model", "attack"]))
+    if transfers := transfers_in(results):
+        # A worst case is only as direct as the attacks in it.
+        direct = {model for model, attack in rows.keys() - transfers if attack != WORST_CASE}
+        table["transfer"] = [names in transfers or names[0] not in direct for names in rows]
+    table = table.droplevel(0) if len({model for model, _ in rows}) == 1 else table
+    return Summary(table, tuple(columns), common, limits_of(records, at), results)
 
 
-def _worst_case(results: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
-    """A row for each image that met every attack."""
-    shared = results[results.groupby("image")["attack"].transform("size") == results["attack"].nunique()]
-    flags = shared.groupby("image").agg({"correct": "all", "robust": "all", "broken": "any"})
-    successes = shared[shared["broken"]].groupby("image")
-    quietest = {c: successes[c].agg("max" if METRICS[c].larger_is_quieter else "min") for c in columns}
-    return flags.assign(**quietest).reset_index()
+def _broken_by_all(results: pd.DataFrame) -> dict[str, pd.Index]:
+    """By model, the images that all its attacks broke."""
+    images = {}
+    for model, own in results[["model", "attack", "image", "broken"]].groupby("model"):
+        breaks = own.groupby("image")["broken"].sum()
+        images[str(model)] = breaks.index[breaks == own["attack"].nunique()]
+    return images
 
 
 def _summary_row(results: pd.DataFrame, measured: pd.Series, columns: list[str]) -> dict[str, float]:
@@ -117,26 +139,11 @@ def _summary_row(results: pd.DataFrame, measured: pd.Series, columns: list[str])
         values = results.loc[measured, column].to_numpy(float)
         for kind, statistic in STATISTICS.items():
             value = statistic(values) if len(values) else np.nan
-            add(f"{_prefix(column)}_{kind}", value, bootstrap_interval(values, statistic))
+            add(f"{shown_name(column)}_{kind}", value, bootstrap_interval(values, statistic))
     return row
-
-
-def _prefix(column: str) -> str:
-    return f"one_minus_{column}" if METRICS[column].shown_as_complement else column
-
-
-def _estimate(row: pd.Series, column: str, form: str) -> str:
-    value, low, high = (format(row[column + end], form).rstrip(".") for end in ("", "_low", "_high"))
-    if value == "nan":
-        return "–"
-    return value if low == "nan" else f"{value} [{low}, {high}]"
-
-
-def _one_line(text: str) -> str:
-    return " ".join(text.split())
 
 
 def _saved(text: str, path: Destination) -> str:
     if path is not None:
-        Path(path).write_text(text, encoding="utf-8")
+        Path(path).write_text(text, encoding="utf-8", newline="")
     return text

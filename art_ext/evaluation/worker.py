@@ -1,63 +1,91 @@
-"""Build a classifier and its attacks once per process, wherever the shards run."""
+"""Build the classifiers and their attacks once per process, wherever the shards run."""
 
+import io
 import threading
 import uuid
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from art.estimators.estimator import BaseEstimator
 
-from art_ext.evaluation.judge import Judge, Options, Profile
-from art_ext.evaluation.shards import Arrays
+from art_ext.evaluation.evaluator import CLASSIFIER, Evaluator, Options, Outcome, Profile
 from art_ext.evaluation.sources import Shard
+from art_ext.identity import Identity
+
+State = dict[str, list[str]]
 
 # A worker's threads share the model and the global random generators, so they take turns.
 _turn = threading.Lock()
-_judges: dict[str, Judge] = {}
+_evaluators: dict[str, list[Evaluator]] = {}
 
 
 @dataclass(frozen=True)
 class Job:
-    """One call of `evaluate`. It can travel to a worker if ``classifier`` and ``attacks`` are functions."""
+    """One call of `evaluate`. It can travel to a worker if ``classifiers`` and ``attacks`` are functions."""
 
-    classifier: Any
+    classifiers: list[Any]
     attacks: Any
     options: Options
     sample: Shard
-    verbose: bool
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
 
-    def profile(self) -> Profile:
+    def profiles(self) -> list[Profile]:
         with _turn:
-            return self._judge().profile
+            return [evaluator.profile() for evaluator in self._built()]
 
-    def identity(self) -> dict[str, Any]:
-        """A description that changes with the weights or an attack's parameters."""
-        with _turn:
-            return self._judge().identity
+    def run(self, model: int, expected: Identity | None, attack: str, shard: Shard) -> tuple[Outcome, State]:
+        """The outcome, and the attributes that running has changed.
 
-    def run(self, classifier_identity: Any, shard: Shard) -> Arrays:
+        :param expected: The model as another worker built it.
+        """
         with _turn:
-            judge = self._judge()
-            if classifier_identity is not None and classifier_identity != judge.identity["classifier"]:
+            evaluator = self._built()[model]
+            if expected is not None and expected.differences(evaluator.identity, evaluator.state()[CLASSIFIER]):
                 raise ValueError(
                     "The factory built different classifiers on different workers. Make it load saved "
                     "weights, or seed its random ones."
                 )
-            return judge.run(shard, self.verbose)
+            outcome = evaluator.run(attack, shard)
+            state: State = {}
+            for other in self._built() if self.options.identify else ():
+                state |= {key: sorted({*state.get(key, ()), *paths}) for key, paths in other.state().items() if paths}
+            return outcome, state
 
     def release(self) -> None:
-        """Let go of this process's model."""
-        _judges.pop(self.key, None)
+        """Let go of this process's models."""
+        _evaluators.pop(self.key, None)
 
-    def _judge(self) -> Judge:
-        if self.key not in _judges:
-            _judges.clear()
-            classifier = self.classifier() if is_factory(self.classifier) else self.classifier
-            attacks = self.attacks(classifier) if is_factory(self.attacks) else self.attacks
-            _judges[self.key] = Judge(classifier, attacks, self.options, self.sample)
-        return _judges[self.key]
+    def check_portable(self) -> None:
+        """Pickling one of ART's estimators leaves its weights in ~/.art/data, and loading it may change its device."""
+        import cloudpickle
+
+        advice = (
+            "ART's estimators do not pickle cleanly, so on a cluster pass functions that build them: "
+            "`classifier()` builds the classifier, and `attacks(classifier)` returns the attacks by name."
+        )
+
+        class Pickler(cloudpickle.Pickler):
+            def reducer_override(self, value: Any) -> Any:
+                if isinstance(value, BaseEstimator):
+                    raise TypeError(f"{advice} One of these functions holds a finished {type(value).__name__}.")
+                return super().reducer_override(value)
+
+        if not all(map(is_factory, [*self.classifiers, self.attacks])):
+            raise TypeError(advice)
+        Pickler(io.BytesIO()).dump(self)
+
+    def _built(self) -> list[Evaluator]:
+        if self.key not in _evaluators:
+            _evaluators.clear()
+            evaluators = []
+            for given in self.classifiers:
+                classifier = given() if is_factory(given) else given
+                attacks = self.attacks(classifier) if is_factory(self.attacks) else self.attacks
+                evaluators.append(Evaluator(classifier, attacks, self.options, self.sample))
+            _evaluators[self.key] = evaluators
+        return _evaluators[self.key]
 
 
 def is_factory(value: Any) -> bool:
-    return callable(value) and not isinstance(value, torch.nn.Module)
+    return callable(value) and not isinstance(value, torch.nn.Module | BaseEstimator)

@@ -10,13 +10,14 @@ from typing import Any, Unpack
 import torch
 from torch import Tensor
 
-from art_ext.metrics.pairs import ImageFormat, measure_pairs, require_size
+from art_ext.data.downloads import downloaded, hub_weights
+from art_ext.metrics.pairs import FormatKeywords, measure_pairs, require_size
 
 VGG_REPOSITORY = "timm/vgg16.tv_in1k"
 LEAST_SIDE = {"vgg": 16, "alex": 31}
 
 
-def lpips(x: Any, x_adv: Any, net: str = "vgg", **image_format: Unpack[ImageFormat]) -> Any:
+def lpips(x: Any, x_adv: Any, net: str = "vgg", **image_format: Unpack[FormatKeywords]) -> Any:
     """Learned perceptual distance of each pair: 0 for equal images, more the more they differ.
 
     :param net: The backbone, downloaded on first use: ``"vgg"`` (``timm/vgg16.tv_in1k`` on Hugging Face)
@@ -105,21 +106,16 @@ def _network(net: str, device: torch.device) -> Any:
 
 
 def _backbone_weights(net: str) -> dict[str, Tensor]:
-    from huggingface_hub import hf_hub_download
     from safetensors import safe_open
     from torchvision.models import AlexNet_Weights
 
-    alexnet = AlexNet_Weights.IMAGENET1K_V1
-    try:
-        if net == "alex":
-            return dict(alexnet.get_state_dict(check_hash=True, weights_only=True, map_location="cpu"))
-        with safe_open(hf_hub_download(VGG_REPOSITORY, "model.safetensors"), "pt") as file:
-            names = [name for name in file.keys() if name.startswith("features.")]  # noqa: SIM118
-            return {name: file.get_tensor(name) for name in names}
-    except OSError as error:
-        remedy = {
-            "alex": f'Put {alexnet.url} into {torch.hub.get_dir()}/checkpoints, or use net="vgg".',
-            "vgg": f"Run `hf download {VGG_REPOSITORY} model.safetensors` where there is a network and "
-            "copy Hugging Face's cache here, or leave LPIPS out.",
-        }
-        raise OSError(f"Could not get the weights of LPIPS ({net}): {error}. {remedy[net]}") from error
+    if net == "alex":
+        alexnet = AlexNet_Weights.IMAGENET1K_V1
+        return downloaded(
+            lambda: dict(alexnet.get_state_dict(check_hash=True, weights_only=True, map_location="cpu")),
+            "the weights of LPIPS (alex)",
+            f'Put {alexnet.url} into {torch.hub.get_dir()}/checkpoints, or use net="vgg"',
+        )
+    with safe_open(hub_weights(VGG_REPOSITORY), "pt") as file:
+        names = [name for name in file.keys() if name.startswith("features.")]  # noqa: SIM118
+        return {name: file.get_tensor(name) for name in names}

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from art_ext.image_format import RANGE_TOLERANCE, ImageFormat
+
 CHUNK_VALUES = 2**19
-# Share of the range by which float rounding may carry a pixel outside it.
-RANGE_TOLERANCE = 1e-5
 
 
-class ImageFormat(TypedDict, total=False):
+class FormatKeywords(TypedDict, total=False):
     """The keywords that every metric takes."""
 
     clip_values: Any
@@ -43,9 +43,8 @@ def measure_pairs(
     if channels_first is None:
         channels_first = getattr(estimator, "channels_first", True)
     device = tensors[0].device if tensors else torch.device(getattr(estimator, "device", "cpu"))
-    bounds = None
-    if clip_values is not None:
-        bounds = [_to_tensor(bound, device) for bound in pixel_bounds(clip_values, x.shape, channels_first)]
+    image_format = ImageFormat.of(tuple(x.shape[1:]), channels_first, clip_values)
+    bounds = None if image_format.bounds is None else _to_tensor(image_format.bounds, device)
 
     def prepare(name: str, images: Any) -> Tensor:
         chunk = _to_tensor(images, device)
@@ -60,7 +59,7 @@ def measure_pairs(
                     "range as clip_values=(low, high), or clip them."
                 )
             chunk = unit if scaled else chunk
-        return chunk if channels_first else chunk.permute(0, 3, 1, 2)
+        return image_format.inward(chunk)
 
     step = max(1, CHUNK_VALUES // int(np.prod(x.shape[1:])))
     chunks = [
@@ -71,24 +70,6 @@ def measure_pairs(
     if tensors:
         return values.to(torch.promote_types(tensors[0].dtype, torch.float32))
     return values.double().cpu().numpy()
-
-
-def pixel_bounds(clip_values: Any, shape: tuple[int, ...], channels_first: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The least and the greatest pixel value, each shaped to broadcast against images of ``shape``."""
-    channels = shape[1 if channels_first else 3]
-    try:
-        low, high = np.broadcast_arrays(*(np.asarray(bound, dtype=np.float64) for bound in clip_values))
-        if channels_first and low.shape == (channels,):
-            low, high = low[:, None, None], high[:, None, None]
-        np.broadcast_to(low, (1, *shape[1:]))
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"clip_values must be (low, high), each a number or one per channel, but {clip_values!r} does "
-            f"not fit images of shape {tuple(shape)} with channels_first={channels_first}."
-        ) from error
-    if not (np.isfinite(high - low).all() and (low < high).all()):
-        raise ValueError(f"clip_values must be finite with low < high, got {clip_values!r}.")
-    return low, high
 
 
 def require_size(images: Tensor, side: int, metric: str) -> None:

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from art_ext.metrics.pairs import ImageFormat, measure_pairs, require_size
+from art_ext.metrics.pairs import FormatKeywords, measure_pairs, require_size
 
 WINDOW = 11
 SIGMA = 1.5
 K1, K2 = 0.01, 0.03
 
 
-def ssim(x: Any, x_adv: Any, **image_format: Unpack[ImageFormat]) -> Any:
+def ssim(x: Any, x_adv: Any, **image_format: Unpack[FormatKeywords]) -> Any:
     """Structural similarity of each pair: 1 for equal images, less the more they differ.
 
     The mean over channels and over every 11 x 11 Gaussian window that lies inside the image, as in

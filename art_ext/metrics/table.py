@@ -1,7 +1,7 @@
 """The one table of metrics, by the name of their column in records."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -34,11 +34,21 @@ METRICS = {
 DEFAULT_METRICS = ("ssim", "lpips", "l2", "linf", "psnr")
 
 
+def metric_of(column: str) -> Metric:
+    """How to show a column. One that is not in the table is a user's own distance."""
+    return METRICS.get(column) or replace(METRICS["l2"], label=column)
+
+
 def metric_columns(names: str | Iterable[str], available: Iterable[str] = METRICS) -> list[str]:
     """The columns for users' metric names, among which ``"lpips"`` means ``"lpips_vgg"``."""
     names = [names] if isinstance(names, str) else names
     columns = list(dict.fromkeys("lpips_vgg" if name == "lpips" else name for name in names))
-    choices = [column for column in available if column in METRICS]
+    choices = list(available)
     if missing := [column for column in columns if column not in choices]:
         raise ValueError(f"There is no metric {missing[0]!r} here. Choose from {choices}.")
     return columns
+
+
+def shown_name(column: str) -> str:
+    """The metric's name in summaries."""
+    return f"one_minus_{column}" if metric_of(column).shown_as_complement else column

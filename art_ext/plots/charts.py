@@ -11,11 +11,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from art_ext.evaluation.intervals import wilson_interval
-from art_ext.evaluation.records import outcomes
-from art_ext.metrics.table import METRICS, metric_columns
-from art_ext.plots.text import plain
+from art_ext.evaluation.records import labelled_runs, metrics_in, outcomes
+from art_ext.metrics.table import metric_of
+from art_ext.plots.text import plain, text_height, wrapped
 
 LINE_STYLES = ("-", "--", "-.", ":")
+LABEL_SIZE, LABEL_WIDTH = 10, 2.2
+FENCE_RANGES, FENCE_DECADES = 3, 1
+"""A value that is this many interquartile ranges, and powers of ten, beyond the quartiles is an outlier."""
 
 
 def accuracy_curve(records: pd.DataFrame, metric: str = "ssim", *, ax: Axes | None = None) -> Figure:
@@ -25,37 +28,49 @@ def accuracy_curve(records: pd.DataFrame, metric: str = "ssim", *, ax: Axes | No
     attack that does not minimise ``metric``.
     """
     results, column = _measured(records, metric)
-    ax = ax or plt.figure(figsize=(5.5, 3.4), layout="constrained").add_subplot()
     results["fooled"] = results["correct"] & ~results["robust"]
-    thresholds = _thresholds(results.loc[results["fooled"], column].to_numpy(float), column)
+    attacks = labelled_runs(results)
+    labels = [wrapped(name, LABEL_SIZE, 2 * LABEL_WIDTH) for name in attacks]
+    legend_height = sum(text_height(label, LABEL_SIZE) + 0.05 for label in labels)
+    below = ax is None and legend_height > 1.4
+    ax = ax or plt.figure(figsize=(5.5, 3.4 + below * legend_height), layout="constrained").add_subplot()
+    samples = [own.loc[own["fooled"], column].to_numpy(float) for own in attacks.values()]
+    thresholds = _thresholds(samples, column)
     # PSNR falls as distortion grows.
-    sign = -1 if METRICS[column].larger_is_quieter else 1
-    attacks = results.groupby("attack", sort=False)
+    sign = -1 if metric_of(column).larger_is_quieter else 1
     lines = []
-    for (name, own), colour, style in zip(attacks, _colours(len(attacks)), itertools.cycle(LINE_STYLES)):
-        needed = np.sort(sign * own.loc[own["fooled"], column].to_numpy(float))
+    styles = zip(labels, _colours(len(attacks)), itertools.cycle(LINE_STYLES))
+    for own, sample, (label, colour, style) in zip(attacks.values(), samples, styles, strict=True):
+        needed = np.sort(sign * sample[~np.isnan(sample)])
         steps = np.unique(np.clip([*needed, *sign * thresholds], *np.sort(sign * thresholds)))
         right = own["correct"].sum() - np.searchsorted(needed, steps, side="right")
         low, high = 100 * np.array(wilson_interval(right, len(own)))
         ax.fill_between(sign * steps, low, high, step="post", color=colour, alpha=0.1, linewidth=0)
         accuracy = 100 * right / len(own)
-        lines += ax.step(sign * steps, accuracy, style, where="post", color=colour, label=plain(name))
-    _metric_axis(ax, column, "Least allowed " if sign < 0 else "Allowed ")
+        lines += ax.step(sign * steps, accuracy, style, where="post", color=colour, label=label)
+    _metric_axis(ax, column, samples, thresholds, "Least allowed " if sign < 0 else "Allowed ")
     ax.set(xlim=thresholds[::sign], ylim=(-2, 102), ylabel="Accuracy (%)")
     # Naming the lines keeps those whose name starts with an underscore.
-    ax.legend(lines, [str(line.get_label()) for line in lines], fontsize="small", framealpha=0.7)
+    if below:
+        ax.figure.legend(lines, labels, fontsize="small", loc="outside lower center")
+    else:
+        ax.legend(lines, labels, fontsize="small", framealpha=0.7)
     return cast(Figure, ax.figure)
 
 
 def distortion(records: pd.DataFrame, metric: str = "ssim", *, ax: Axes | None = None) -> Figure:
     """A box plot of each attack's distortion over the ``n`` images that it broke; whiskers span 5 to 95%."""
     results, column = _measured(records, metric)
-    attacks = results.groupby("attack", sort=False)
-    samples = {name: own.loc[own["broken"], column].to_numpy(float) for name, own in attacks}
-    ax = ax or plt.figure(figsize=(5.5, 0.9 + 0.4 * len(samples)), layout="constrained").add_subplot()
+    attacks = labelled_runs(results)
+    samples = [own.loc[own["broken"], column].dropna().to_numpy(float) for own in attacks.values()]
+    labels = [
+        wrapped(f"{name} (n = {len(s)})", LABEL_SIZE, LABEL_WIDTH) for name, s in zip(attacks, samples, strict=True)
+    ]
+    row_height = max(0.4, *(text_height(label, LABEL_SIZE) + 0.1 for label in labels))
+    ax = ax or plt.figure(figsize=(5.5, 0.9 + row_height * len(samples)), layout="constrained").add_subplot()
     drawn = ax.boxplot(
-        list(samples.values()),
-        tick_labels=[f"{plain(name)} (n = {len(values)})" for name, values in samples.items()],
+        samples,
+        tick_labels=labels,
         orientation="horizontal",
         whis=(5, 95),
         widths=0.7,
@@ -65,27 +80,42 @@ def distortion(records: pd.DataFrame, metric: str = "ssim", *, ax: Axes | None =
     )
     for box, colour in zip(drawn["boxes"], _colours(len(samples)), strict=True):
         box.set_facecolor(colour)
-    ax.set(xlim=_thresholds(np.concatenate(list(samples.values())), column), ylim=(len(samples) + 0.5, 0.5))
-    _metric_axis(ax, column)
+    thresholds = _thresholds(samples, column)
+    ax.set(xlim=thresholds, ylim=(len(samples) + 0.5, 0.5))
+    _metric_axis(ax, column, samples, thresholds)
     return cast(Figure, ax.figure)
 
 
 def _measured(records: pd.DataFrame, metric: str) -> tuple[pd.DataFrame, str]:
     results = outcomes(records)
-    return results, metric_columns(metric, results.columns)[0]
+    return results, metrics_in(results, metric)[0]
 
 
-def _thresholds(values: np.ndarray, column: str) -> np.ndarray:
-    """The ends of an axis that shows every value with some room."""
+def _without_outliers(values: np.ndarray, column: str) -> np.ndarray:
     values = values[np.isfinite(values) & (values > 0)]
-    if METRICS[column].larger_is_quieter:
+    if not len(values):
+        return values
+    # 20 dB are a factor of 10 in the size of a change.
+    decades = values / 20 if metric_of(column).larger_is_quieter else np.log10(values)
+    # Quartiles that lean inwards, so that in a small sample the outlier is not one of them.
+    lower, upper = sorted([np.quantile(decades, 0.25, method="higher"), np.quantile(decades, 0.75, method="lower")])
+    room = max(FENCE_RANGES * (upper - lower), FENCE_DECADES)
+    return values[(decades >= lower - room) & (decades <= upper + room)]
+
+
+def _thresholds(samples: list[np.ndarray], column: str) -> np.ndarray:
+    """The ends of an axis that shows, with some room, every value but each attack's outliers."""
+    values = np.concatenate([_without_outliers(sample, column) for sample in samples])
+    if metric_of(column).larger_is_quieter:
         return np.array([values.min() - 2, values.max() + 2] if len(values) else [0, 60])
     return np.array([values.min() / 1.5, values.max() * 1.5] if len(values) else [1e-3, 1])
 
 
-def _metric_axis(ax: Axes, column: str, prefix: str = "") -> None:
-    measure = METRICS[column]
-    ax.set(xlabel=prefix + measure.label, xscale="linear" if measure.larger_is_quieter else "log")
+def _metric_axis(ax: Axes, column: str, samples: list[np.ndarray], ends: np.ndarray, prefix: str = "") -> None:
+    measure, values = metric_of(column), np.concatenate(samples)
+    beyond = ((values < ends[0]) | (values > ends[1])).sum()
+    label = prefix + plain(measure.label) + (f" ({beyond} beyond the axis)" if beyond else "")
+    ax.set(xlabel=label, xscale="linear" if measure.larger_is_quieter else "log")
     ax.grid(axis="x", alpha=0.3)
     ax.set_axisbelow(True)
     sns.despine(ax=ax)

@@ -1,7 +1,11 @@
 """Users' text in a figure. Widths are in inches and font sizes in points."""
 
+import textwrap
+
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
+
+LINE_SPACING = 1.2
 
 
 def plain(text: object) -> str:
@@ -14,9 +18,15 @@ def text_width(text: str, size: float) -> float:
     return max(text_to_path.get_text_width_height_descent(line, font, False)[0] for line in text.split("\n")) / 72
 
 
-def fitted(text: object, size: float, width: float) -> str:
-    """``plain(text)``, cut short with an ellipsis if it is wider than ``width``."""
-    shown = str(text)
-    while len(shown) > 2 and text_width(shown, size) > width:
-        shown = shown.removesuffix("…")[:-1].rstrip() + "…"
+def text_height(text: str, size: float) -> float:
+    return (1 + text.count("\n")) * LINE_SPACING * size / 72
+
+
+def wrapped(text: object, size: float, width: float) -> str:
+    """``plain(text)``, on as many lines as it takes to stay within ``width``."""
+    shown = whole = " ".join(str(text).split())
+    characters = len(whole)
+    while characters > 1 and (widest := text_width(shown, size)) > width:
+        characters = max(1, min(characters - 1, int(max(map(len, shown.split("\n"))) * width / widest) + 1))
+        shown = textwrap.fill(whole, characters)
     return plain(shown)

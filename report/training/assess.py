@@ -10,9 +10,9 @@ from art.estimators.classification import PyTorchClassifier
 
 from art_ext import ComposedAttack
 from art_ext.attacks import PAPER_ATTACKS, ThreatAttack
+from art_ext.attributes import attributes
 from art_ext.data import load_cifar10
 from art_ext.estimator import predict_labels
-from art_ext.evaluation.identity import describe
 from art_ext.evaluation.shards import Arrays, run_shards
 from art_ext.models import CIFAR10_NETWORKS, cifar10_classifier
 from report.training.recipes import Recipe
@@ -38,7 +38,7 @@ def assess(network: PyTorchClassifier, recipe: Recipe, images: int, doubt: bool,
     """
     x, y = (values[FIRST_IMAGE:] for values in load_cifar10(count=FIRST_IMAGE + images))
     start, threat = cifar10_classifier(recipe.start), recipe.threat
-    settings = {"network": describe(network), "threat": repr(threat), "images": images}
+    settings = {"network": attributes(network), "threat": repr(threat), "images": images}
 
     def survivors(name: str, judge: PyTorchClassifier, attack: ThreatAttack, among: np.ndarray) -> np.ndarray:
         def compute(rows: Any) -> Arrays:

@@ -1,0 +1,77 @@
+"""Any of ART's classifiers, with or without gradients, as a function from images to classes."""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+import torch
+from art.estimators.classification import PyTorchClassifier
+
+from art_ext import inputs
+from art_ext.estimator import borrowed, predict_labels, predict_scores
+
+ABSTAINS = -1
+MOST_CHANNELS = 4
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What a classifier takes and gives, in ART's names. Unlike the classifier, it can leave a worker."""
+
+    input_shape: tuple[int, ...]
+    channels_first: bool
+    clip_values: Any
+    nb_classes: int
+
+    @classmethod
+    def of(cls, classifier: Any, clip_values: Any) -> "Signature":
+        shape = tuple(classifier.input_shape)
+        # ART's black-box classifier does not say where its channels are.
+        channels_first = getattr(classifier, "channels_first", shape[0] <= MOST_CHANNELS or shape[-1] > MOST_CHANNELS)
+        clip_values = classifier.clip_values if clip_values is None else clip_values
+        return cls(shape, bool(channels_first), clip_values, classifier.nb_classes)
+
+    def check_images(self, x: Any) -> np.ndarray:
+        return inputs.check_images(x, cast(PyTorchClassifier, self))
+
+    def check(self, x: Any, y: Any, targets: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        """Images, class indices and target indices that suit the classifier."""
+        images = self.check_images(x)
+        labels = inputs.as_labels(y, len(images), self.nb_classes)
+        try:
+            return images, labels, None if targets is None else inputs.as_labels(targets, len(images), self.nb_classes)
+        except ValueError as error:
+            raise ValueError(str(error).replace("`y`", "`targets`")) from None
+
+
+def device_of(classifier: Any) -> torch.device:
+    return classifier.device if isinstance(classifier, PyTorchClassifier) else torch.device("cpu")
+
+
+def in_eval_mode(classifier: Any) -> contextlib.AbstractContextManager[Any]:
+    return borrowed(classifier) if isinstance(classifier, PyTorchClassifier) else contextlib.nullcontext()
+
+
+def scores_of(classifier: Any, x: np.ndarray, batch_size: int) -> np.ndarray:
+    """The outputs of ``predict``, (N, outputs)."""
+    if isinstance(classifier, PyTorchClassifier):
+        return predict_scores(classifier, x, batch_size)
+    batches = np.split(np.array(x, np.float32), range(batch_size, len(x), batch_size))
+    return np.concatenate([np.reshape(classifier.predict(b, batch_size=len(b)), (len(b), -1)) for b in batches])
+
+
+def classify(classifier: Any, x: np.ndarray, batch_size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The class of each image, or ``ABSTAINS``, and the scores."""
+    scores = scores_of(classifier, x, batch_size)
+    if np.isnan(scores).any():
+        raise ValueError("The model returns NaN for some images. Check its weights and preprocessing.")
+    if scores.shape[1] == 1:
+        if isinstance(classifier, PyTorchClassifier):
+            return predict_labels(classifier, x, batch_size), scores
+        return (scores[:, 0] > 0.5).astype(np.int64), scores
+    labels = scores.argmax(1)
+    # A vote or a confidence threshold abstains with a row of zeros. Among plain logits that is only a tie.
+    if type(classifier).predict is not PyTorchClassifier.predict or classifier.postprocessing_defences:
+        labels[~scores.any(1)] = ABSTAINS
+    return labels, scores
