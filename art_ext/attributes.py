@@ -1,5 +1,6 @@
 """What an object is made of, as flat text that is free of addresses and devices."""
 
+import dis
 import enum
 import functools
 import hashlib
@@ -169,16 +170,18 @@ def _variables(function: types.FunctionType) -> dict[str, Any]:
         if name != "__class__" and cell != types.CellType():
             variables[name] = cell.cell_contents
     if not _is_library(function.__globals__.get("__name__", "__main__")):
-        names = sorted(_names_in(code))
-        variables |= {name: function.__globals__[name] for name in names if name in function.__globals__}
+        names = sorted(_loaded_names(code, "LOAD_GLOBAL") & function.__globals__.keys())
+        variables |= {name: function.__globals__[name] for name in names}
         for name, module in list(variables.items()):
             if isinstance(module, types.ModuleType) and not _is_library(module.__name__):
-                variables[name] = {member: vars(module)[member] for member in names if member in vars(module)}
+                members = sorted(_loaded_names(code, "LOAD_ATTR", "LOAD_METHOD") & vars(module).keys())
+                variables[name] = {member: vars(module)[member] for member in members}
     return {f"({name})" if name == "code" else name: value for name, value in variables.items()}
 
 
-def _names_in(code: types.CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names_in(item) for item in code.co_consts if isinstance(item, types.CodeType)))
+def _loaded_names(code: types.CodeType, *operations: str) -> set[str]:
+    inner = (_loaded_names(item, *operations) for item in code.co_consts if isinstance(item, types.CodeType))
+    return {step.argval for step in dis.get_instructions(code) if step.opname in operations}.union(*inner)
 
 
 def _package(module: str) -> str:

@@ -104,7 +104,7 @@ def probe_images(image_format: ImageFormat) -> np.ndarray:
 
 def response(values: Any, tolerance: float) -> list[float]:
     """The tolerance, then a count sketch of the values, which keeps distances roughly as they are."""
-    flat = np.nan_to_num(np.ravel(values).astype(np.float64), posinf=0, neginf=0)
+    flat: np.ndarray = np.nan_to_num(np.ravel(values).astype(np.float64), posinf=0, neginf=0)
     if len(flat) > SKETCH_SIZE:
         flat = np.bincount(np.arange(len(flat)) % SKETCH_SIZE, flat * np.sign(_uniform(flat.shape) - 0.5))
     return [tolerance, *flat.tolist()]

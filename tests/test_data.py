@@ -10,7 +10,7 @@ import numpy as np
 import pooch
 import pytest
 
-from art_ext.data import CIFAR10_CLASSES, fetch, files, imagenet_classes, load_cifar10, sample_images
+from art_ext.data import CIFAR10_CLASSES, downloads, fetch, files, imagenet_classes, load_cifar10, sample_images
 
 CHECKPOINT = "checkpoints/delta.resnet32.pt"
 TEST_BATCH = "cifar-10-batches-bin/test_batch.bin"
@@ -28,6 +28,7 @@ def cache(tmp_path, monkeypatch):
     """An empty download cache, with the hashes of this module's small files in place of the real ones."""
     monkeypatch.delenv("ART_EXT_DATA", raising=False)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(downloads, "PAUSES", (0, 0))
     monkeypatch.setattr(pooch, "os_cache", lambda name: tmp_path / "cache")
     monkeypatch.setitem(files.SHA256, CHECKPOINT, hashlib.sha256(WEIGHTS).hexdigest())
     monkeypatch.setitem(files.SHA256, TEST_BATCH, hashlib.sha256(RECORDS).hexdigest())
@@ -50,6 +51,8 @@ def server(cache, monkeypatch):
             self.send_header("Content-Length", str(len(reply.body)))
             self.end_headers()
             self.wfile.write(reply.body[: reply.cut_at])
+
+        do_HEAD = do_GET
 
     with HTTPServer(("127.0.0.1", 0), Handler) as http:
         threading.Thread(target=http.serve_forever, args=(0.01,), daemon=True).start()
@@ -100,6 +103,27 @@ def test_a_failed_download_leaves_nothing_and_can_be_retried(server, cache, fiel
 
     setattr(server, field, sound)
     assert fetch(CHECKPOINT).read_bytes() == WEIGHTS
+
+
+def test_a_broken_transfer_is_tried_again_and_a_refusal_is_not(server, monkeypatch):
+    server.cut_at = 100
+    monkeypatch.setattr(downloads.time, "sleep", lambda _: setattr(server, "cut_at", None))
+    assert fetch(CHECKPOINT).read_bytes() == WEIGHTS
+    fetch(CHECKPOINT).unlink()
+    server.status = 404
+    with pytest.raises(OSError, match="Could not download"):
+        fetch(CHECKPOINT)
+    assert len(server.requests) == 3
+
+
+def test_hugging_face_is_asked_for_the_pinned_revision_and_fails_with_our_error(server, monkeypatch, tmp_path):
+    address = files.CHECKPOINT_URL + "{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", address)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    server.status = 404
+    with pytest.raises(OSError, match=r"Could not download timm/vgg16.*hf download .* --revision b8d8aa2d"):
+        downloads.hub_weights("timm/vgg16.tv_in1k")
+    assert f"/resolve/{downloads.REVISIONS['timm/vgg16.tv_in1k']}/" in server.requests[0]
 
 
 def test_offline_the_error_says_which_file_to_put_where(cache, monkeypatch):

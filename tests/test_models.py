@@ -1,13 +1,15 @@
 import socket
 from fractions import Fraction
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import timm
 import torch
+from toys import SHAPE, Net, images
 
 from art_ext.data import load_cifar10, sample_images
-from art_ext.models import NASNET, ResNet32, cifar10_classifier, describe_device, imagenet_classifier
+from art_ext.models import NASNET, ResNet32, cifar10_classifier, describe_device, imagenet_classifier, torch_classifier
 
 
 @pytest.mark.parametrize(
@@ -103,6 +105,50 @@ def test_nasnet_offline_is_an_error_not_random_weights(model_store, monkeypatch,
         monkeypatch.setattr(model_store, "imgclsmob_repo_url", f"http://127.0.0.1:{deaf.getsockname()[1]}")
         with pytest.raises(OSError, match=r"copy its ~/\.torch/models/nasnet"):
             imagenet_classifier(NASNET)
+
+
+class Returning(torch.nn.Module):
+    def __init__(self, form):
+        super().__init__()
+        self.net, self.form = Net(), form
+
+    def forward(self, x):
+        return self.form(self.net(x), x.flatten(1))
+
+
+@pytest.mark.parametrize(
+    ("form", "output"),
+    [
+        (lambda scores, _: scores, None),
+        (lambda scores, features: SimpleNamespace(logits=scores, features=features), None),
+        (lambda scores, features: {"features": features, "logits": scores}, None),
+        (lambda scores, _: {"pred": scores}, None),
+        (lambda scores, features: (scores, features), None),
+        (lambda scores, features: (features, scores), 1),
+    ],
+)
+def test_a_module_is_wrapped_whatever_it_returns(form, output):
+    x, mean = images(3), torch.tensor([0.4, 0.5, 0.6])
+    classifier = torch_classifier(Returning(form).train(), SHAPE, mean=mean.tolist(), std=0.25, output=output)
+    expected = Net()((torch.from_numpy(x) - mean[:, None, None]) / 0.25).detach()
+    assert (classifier.nb_classes, classifier.clip_values.tolist(), classifier.model.training) == (4, [0, 1], False)
+    np.testing.assert_allclose(classifier.predict(x), expected, atol=1e-3)
+    np.testing.assert_allclose(classifier.model.cpu()(torch.from_numpy(x)).detach(), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"input_shape": (3, 8, 8)}, "fails on .* `input_shape`"),
+        ({"input_shape": (12, 16)}, "channels, height, width"),
+        ({"mean": (0.5, 0.5)}, "one per channel"),
+        ({"mean": (124, 116, 104)}, r"images in \[0, 1\]"),
+        ({"model": Returning(lambda scores, features: {"a": scores, "b": features})}, "`output=`"),
+    ],
+)
+def test_a_module_that_cannot_be_wrapped_names_the_cause(options, message):
+    with pytest.raises(ValueError, match=message):
+        torch_classifier(**{"model": Net(), "input_shape": SHAPE} | options)
 
 
 def test_the_cpu_is_described_with_its_threads():

@@ -78,6 +78,47 @@ def test_gallery_shows_images_magnified_differences_and_failures(side_by_side):
     assert figure.axes[2].yaxis.label.get_window_extent().x0 >= 0
 
 
+def test_each_difference_is_scaled_by_itself_and_says_by_how_much():
+    x = np.full((3, 1, 20, 20), 0.5)
+    x_adv = x + np.reshape([1e-4, 0.1, 0], (3, 1, 1, 1))
+    x_adv[0, 0, 0, 0] = 1
+    differences = plots.gallery(x, {"a": x_adv}).axes[6:]
+    assert [ax.get_xlabel() for ax in differences] == ["× 5000", "× 5", "none"]
+    np.testing.assert_allclose([ax.images[0].get_array().mean() for ax in differences], [1, 1, 0.5])
+
+
+def test_long_labels_are_shown_whole(records):
+    name = "a ResNet-50 that was trained against additions and flows, under the least visible attack " * 2
+    renamed = records.replace({"attack": {"strong": name}})
+    gallery = plots.gallery(X[:4], {name: X[:4]}, labels=[name] * 4, predictions={name: [name] * 4})
+    for figure in (plots.distortion(renamed, "linf"), plots.accuracy_curve(renamed, "linf"), gallery):
+        figure.draw_without_rendering()
+        texts = [text for text in figure.findobj(plt.Text) if "ResNet" in text.get_text()]
+        boxes = [text.get_window_extent() for text in texts]
+        assert texts
+        assert all("".join(name.split()) in "".join(text.get_text().split()) for text in texts)
+        assert all(figure.bbox.padded(1).count_contains(box.corners()) == 4 for box in boxes)
+        assert all(box.count_overlaps(boxes) == 1 for box in boxes)
+
+
+@pytest.mark.parametrize("plot", [plots.accuracy_curve, plots.distortion])
+def test_an_outlier_is_counted_and_does_not_stretch_the_axis(records, plot):
+    usual = plot(records, "linf").axes[0].get_xlim()
+    records.loc[records.query("attack == 'strong'").index[0], "linf"] = 1e-9
+    (ax,) = plot(records, "linf").axes
+    assert ax.get_xlim() == pytest.approx(usual, rel=1e-4)
+    assert ax.get_xlabel().endswith("(1 beyond the axis)")
+
+
+def test_several_models_are_drawn_apart():
+    models = {"m": brightness_classifier(), "n": brightness_classifier()}
+    evaluation = evaluate(models, X, Y, {"a": towards_grey(0.025)}, **QUICK)
+    assert [line.get_label() for line in plots.accuracy_curve(evaluation.records).axes[0].lines] == ["m: a", "n: a"]
+    for model, titles in ((None, {"m: a", "n: a"}), ("n", {"a"})):
+        axes = plots.evaluation_gallery(evaluation, model=model).axes
+        assert {ax.get_ylabel() for ax in axes} == {"", "original", *titles}
+
+
 def test_gallery_of_an_evaluation_leaves_out_wrong_images(evaluation):
     axes = plots.evaluation_gallery(evaluation, ["dark", "light"]).axes
     assert len(axes) == 8 * 7

@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 from evaluation_cases import QUICK, X, Y, brightness_classifier, real_attacks
@@ -10,8 +12,8 @@ from pandas.testing import assert_frame_equal
 from torch import nn
 from toys import patterns, wrap
 
-from art_ext import ComposedTrainer, Delta, Flow, evaluate
-from art_ext.evaluation import read_records
+from art_ext import ComposedTrainer, Delta, Evaluation, Flow, evaluate
+from art_ext.evaluation import read_records, summarise
 
 
 @pytest.fixture
@@ -25,10 +27,25 @@ def test_records(released):
     assert records["success"][::2].tolist() == [True] * 4 + [False] * 4 + [True] * 2
 
 
-def test_a_shard_folder(released):
-    folder = released / "shards"
-    evaluation = evaluate(brightness_classifier, X, Y, real_attacks, folder=folder, shard_size=4, **QUICK)
-    assert_frame_equal(evaluation.records, read_records(released / "records.csv"), check_dtype=False, check_exact=True)
+def test_a_shard_folder_and_records_open_whole(released):
+    records, evaluation = read_records(released / "records.csv"), Evaluation.load(released / "shards")
+    assert_frame_equal(evaluation.records, records, check_exact=True)
+    assert_frame_equal(Evaluation.load(released / "records.csv").records, records, check_exact=True)
+    assert evaluation.summary().table["robust_accuracy"].tolist() == [0.4, 0.6, 0.4]
+    assert np.array_equal(evaluation.examples.x, X[:8])
+    for name, x_adv in evaluation.examples.x_adv.items():
+        changes = np.abs(x_adv - X[:8]).max((1, 2, 3))
+        np.testing.assert_allclose(changes, records.loc[records["attack"] == name, "linf"][:8], rtol=1e-5)
+
+
+def test_they_are_never_mixed_with_todays_records(released):
+    before = {path: path.read_bytes() for path in (released / "shards").iterdir()}
+    with pytest.raises(ValueError, match=r"shards has format version 1.*Evaluation\.load"):
+        evaluate(brightness_classifier, X, Y, real_attacks, folder=released / "shards", shard_size=4, **QUICK)
+    assert {path: path.read_bytes() for path in (released / "shards").iterdir()} == before
+    today = evaluate(brightness_classifier, X, Y, real_attacks, **QUICK).records
+    with pytest.raises(ValueError, match="mix versions"):
+        summarise(pd.concat([read_records(released / "records.csv"), today]))
 
 
 def test_a_training_checkpoint(released):

@@ -64,6 +64,16 @@ def test_records_are_those_of_one_process_and_each_worker_builds_once(client, si
     assert builders == sorted(client.run(os.getpid).values())
 
 
+def test_a_function_that_holds_a_finished_classifier_is_refused(client, monkeypatch, tmp_path):
+    monkeypatch.setattr("art.config.ART_DATA_PATH", str(tmp_path))
+    classifier = brightness_classifier()
+    attacks = real_attacks(classifier)
+    for options in ({"classifier": lambda: classifier}, {"attacks": lambda _: attacks}):
+        with pytest.raises(TypeError, match="holds a finished PyTorchClassifier"):
+            run(client, **options)
+    assert not list(tmp_path.iterdir())
+
+
 def test_workers_with_different_models_are_refused(client):
     def unseeded():
         classifier = brightness_classifier()
@@ -81,9 +91,9 @@ def test_a_shard_that_keeps_failing_is_reported_and_the_rest_are_kept(client, si
     attacks = functools.partial(with_hook, needs_file)
     with pytest.raises(IncompleteEvaluationError, match="images-00000010: FileNotFoundError") as caught:
         run(client, attacks, folder=tmp_path)
-    finished = single_process.query("image not in (10, 11)").reset_index(drop=True)
+    finished = single_process.query("image not in (10, 11) or attack != 'hooked'").reset_index(drop=True)
     assert_frame_equal(untimed(caught.value.evaluation), finished, check_exact=True)
-    assert len(list(tmp_path.glob("*.npz"))) == 9
+    assert len(list(tmp_path.glob("*.npz"))) == 29
     (tmp_path / "repaired").touch()
     assert_frame_equal(untimed(run(None, attacks, folder=tmp_path)), single_process, check_exact=True)
 
@@ -111,7 +121,7 @@ def test_a_killed_client_resumes(client, single_process, tmp_path):
     process.join()
     assert process.exitcode == -signal.SIGKILL
     saved = {path: path.read_bytes() for path in tmp_path.glob("*.npz")}
-    assert 0 < len(saved) < 10
+    assert 0 < len(saved) < 30
     resumed = run(client, functools.partial(with_hook, functools.partial(kill_once, tmp_path)), folder=tmp_path)
     assert_frame_equal(untimed(resumed), single_process, check_exact=True)
     assert all(path.read_bytes() == content for path, content in saved.items())

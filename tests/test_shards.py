@@ -1,4 +1,6 @@
+import gc
 import json
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -66,6 +68,39 @@ def test_a_damaged_or_pickled_shard_is_refused(tmp_path, damage):
         np.savez(path, value=np.array([{}]))
     with pytest.raises(ValueError, match=r"a\.npz is damaged"):
         run_shards(third, SHARDS, folder=tmp_path)
+
+
+def test_any_column_name_is_saved(tmp_path):
+    for _ in range(2):
+        saved = run_shards(lambda n: {"file": [n], "allow_pickle": [-n]}, {"a": 1}, folder=tmp_path)
+        assert saved == {"a": {"file": 1, "allow_pickle": -1}}
+
+
+def test_a_damaged_manifest_is_named(tmp_path):
+    (tmp_path / "manifest.json").write_bytes(b"{\xff")
+    with pytest.raises(ValueError, match=r"manifest\.json is damaged"):
+        run_shards(third, SHARDS, folder=tmp_path)
+
+
+def test_a_failed_shard_keeps_no_activations_alive():
+    alive = []
+
+    def inner():
+        activations = np.ones(3)
+        alive.append(weakref.ref(activations))
+        raise MemoryError("full")
+
+    def outer(_):
+        try:
+            inner()
+        except MemoryError as error:
+            raise RuntimeError("smaller batches") from error
+
+    with pytest.raises(ShardError) as caught:
+        run_shards(outer, {"a": 1})
+    gc.collect()
+    assert alive[0]() is None
+    assert "in inner" in caught.value.errors["a"].__cause__.__notes__[0]
 
 
 @pytest.mark.parametrize("names", [["a", "a"], ["sub/a"]])

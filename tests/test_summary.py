@@ -122,3 +122,78 @@ def test_records_of_another_format_version_are_refused(tmp_path):
     records().assign(format_version=2).to_csv(tmp_path / "records.csv")
     with pytest.raises(ValueError, match="format version 1"):
         read_records(tmp_path / "records.csv")
+
+
+@pytest.mark.parametrize(
+    ("at", "robust"),
+    [({"ssim": 0.25}, [0.6, 0.6, 0.4]), ({"psnr": 20}, [0.4, 0.6, 0.4]), ({"ssim": 0.25, "psnr": 28}, [0.6, 0.8, 0.6])],
+)
+def test_only_successes_within_a_distortion_count(at, robust):
+    summary = summarise(records(), at=at)
+    assert summary.table["robust_accuracy"].tolist() == robust
+    assert summary.table["count"].tolist() == [round(4 - 5 * share) for share in robust]
+    assert summary.table["robust_accuracy_low"].iloc[0] == wilson_interval(5 * robust[0], 5)[0]
+    assert "Robust % at " in repr(summary)
+
+
+def test_a_change_of_exactly_the_limit_counts():
+    change = float(np.float32(0.9) + np.float32(1 / 255) - np.float32(0.9))
+    assert change != 1 / 255
+    assert summarise(records().assign(linf=change + 6e-8), at={"linf": 1 / 255}).table["count"].tolist() == [2, 2, 3]
+    for at, message in [({"lpips": 0.1}, "no metric"), ({"ssim": -1}, "0 or more")]:
+        with pytest.raises(ValueError, match=message):
+            summarise(records(), at=at)
+
+
+@pytest.mark.parametrize("count", [400, 900])
+@pytest.mark.parametrize("statistic", [np.median, np.mean])
+def test_intervals_agree_with_scipys_bootstrap_on_skewed_values(count, statistic):
+    values = np.random.default_rng(0).exponential(size=count)
+    expected = stats.bootstrap([values], statistic, n_resamples=4000, method="percentile", random_state=0)
+    assert bootstrap_interval(values, statistic) == pytest.approx(expected.confidence_interval, abs=0.012)
+
+
+@pytest.mark.parametrize("name", ["a\r=1+1", " a ", "a\r\nb", "1;2", "'"])
+def test_models_files_and_attacks_keep_their_names_in_csv(name, tmp_path):
+    table = records(name, name.strip() + "b").assign(model=name, file=name)
+    write_records(table, tmp_path / "records.csv")
+    assert_frame_equal(read_records(tmp_path / "records.csv"), table, check_exact=True)
+    assert len(list(csv.reader(io.StringIO(summarise(table).to_csv(), newline="")))) == 4
+
+
+RESAVED = {
+    "semicolons": lambda text: text.replace(",", ";").replace(".", ","),
+    "tabs": lambda text: text.replace(",", "\t").replace("True", "TRUE").replace("False", "FALSE"),
+    "header": lambda text: text.replace("clean_prediction", "Clean Prediction").replace("image", "\ufeffIMAGE"),
+    "spaces": lambda text: text.replace(",", " , "),
+    "one space": lambda text: text.replace(",a,", ",a ,", 1),
+    "title": lambda text: "My results\n,,,\n" + text.replace("\n", "\n\n") + ",,,,,,,,\n",
+    "empty column": lambda text: text.replace("\n", ",\n"),
+    "bare return": lambda text: text.replace("\n", "\r"),
+}
+
+
+@pytest.mark.parametrize("form", RESAVED)
+def test_records_that_a_spreadsheet_saved_again_read_the_same(form, tmp_path):
+    write_records(records(), path := tmp_path / "records.csv")
+    path.write_bytes(RESAVED[form](path.read_text()).encode())
+    assert_frame_equal(read_records(path), records(), check_exact=True)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("30.0", '"1,234"', "Row 2 .* decimals or thousands"),
+        ("True", "maybe", "Row 2 .* 'maybe' under `success`"),
+        ("\n3,", "\n3.5,", "Row 5 .* whole number"),
+        ("inf,1\n", "in", "Row 11 .* 'in' under `psnr`"),
+        ("label", "truth", r"columns \['label'\]"),
+        ("ssim", "PSNR", "two columns"),
+    ],
+)
+def test_ambiguous_records_name_the_file_and_the_cause(old, new, message, tmp_path):
+    write_records(records(), path := tmp_path / "mine.csv")
+    path.write_text(path.read_text().replace(old, new, 1))
+    with pytest.raises(ValueError, match=message) as error:
+        read_records(path)
+    assert "mine.csv" in str(error.value)

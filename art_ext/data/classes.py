@@ -2,10 +2,14 @@
 
 import functools
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from art_ext.data.samples import imagenet_classes
+
+NUMBER = re.compile(r"[-+]?\d+(\.\d*|,\d{1,2})?([eE][-+]?\d+)?")
+MOST_CLASSES = 10**6
 
 
 class Classes(NamedTuple):
@@ -22,10 +26,13 @@ class Classes(NamedTuple):
 def number_classes(given: Sequence[str], classes: Sequence[str] | str | None) -> Classes:
     """Labels from ``classes``, or else as indices, as ImageNet's classes, or in alphabetical order."""
     given = sorted(set(given))
-    indices = {name: int(match[1]) for name in given if (match := re.fullmatch(r"(\d{1,5})([.,]0)?", name))}
-    if classes is None and len(indices) == len(given):
+    numbers = {name: float(name.replace(",", ".")) for name in given if NUMBER.fullmatch(name)}
+    indices = {name: int(number) for name, number in numbers.items() if number % 1 == 0 and 0 <= number < MOST_CLASSES}
+    if classes is None and len(numbers) == len(given):
+        if wrong := numbers.keys() - indices.keys():
+            raise ValueError(f"{min(wrong)!r} is not the index of a class. Count the classes from 0.")
         return Classes(tuple(map(str, range(max(indices.values()) + 1))), indices)
-    if classes is None and indices and len(indices) >= len(given) / 2:
+    if classes is None and len(numbers) >= len(given) / 2:
         classes = "imagenet"
     if classes is None or isinstance(classes, str):
         if classes not in (None, "imagenet"):
@@ -37,7 +44,7 @@ def number_classes(given: Sequence[str], classes: Sequence[str] | str | None) ->
     else:
         names, source = tuple(map(str, classes)), "`classes`"
         lookup = _lookup([[name] for name in names])
-        matches = {name: lookup.get(name) or lookup.get(_plain(name), []) for name in given}
+        matches = {name: lookup.get(name) or lookup.get(_loose(name), []) for name in given}
     labels = {}
     for name in given:
         found = matches[name] or ([indices[name]] if indices.get(name, len(names)) < len(names) else [])
@@ -53,15 +60,15 @@ def number_classes(given: Sequence[str], classes: Sequence[str] | str | None) ->
 
 def _alphabetical(given: list[str]) -> Classes:
     """In torchvision's order. Spellings that differ only in letter case and separators are one class."""
-    spellings = {_plain(name): name for name in given}
+    spellings = {_loose(name): name for name in given}
     names = sorted(spellings.values())
     labels = {name: label for label, name in enumerate(names)}
-    return Classes(tuple(names), {name: labels[spellings[_plain(name)]] for name in given}, alphabetical=True)
+    return Classes(tuple(names), {name: labels[spellings[_loose(name)]] for name in given}, alphabetical=True)
 
 
 def _imagenet_matches(name: str) -> list[int]:
-    wordnet_id = re.match(r"n\d{8}", _plain(name))
-    keys = [wordnet_id[0]] if wordnet_id else [name, _plain(name)]
+    wordnet_id = re.match(r"n\d{8}", name.lower())
+    keys = [wordnet_id[0]] if wordnet_id else [name, _loose(name)]
     return next((lookup[key] for lookup in _imagenet_lookups() for key in keys if key in lookup), [])
 
 
@@ -81,10 +88,11 @@ def _imagenet_lookups() -> list[dict[str, list[int]]]:
 def _lookup(names_by_label: Sequence[Sequence[str]]) -> dict[str, list[int]]:
     lookup: dict[str, list[int]] = {}
     for label, names in enumerate(names_by_label):
-        for key in {*names, *map(_plain, names)}:
+        for key in {*names, *map(_loose, names)}:
             lookup.setdefault(key, []).append(label)
     return lookup
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", name).strip().casefold()
+def _loose(name: str) -> str:
+    """A key for all spellings of the name, which no exact name can equal."""
+    return "\0" + re.sub(r"[\s_.-]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()

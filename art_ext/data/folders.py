@@ -3,7 +3,6 @@
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from numbers import Integral
 from pathlib import Path
 
 import numpy as np
@@ -63,7 +62,7 @@ def image_folder(
     if not folder.is_dir():
         raise FileNotFoundError(f"{folder} is not a folder. Pass the folder that holds the images.")
     sides = None if size is None else np.ravel(size).tolist()
-    if sides is not None and not (len(sides) in (1, 2) and all(isinstance(s, Integral) and s > 0 for s in sides)):
+    if sides is not None and not (len(sides) in (1, 2) and all(isinstance(s, int) and s > 0 for s in sides)):
         raise ValueError(f"`size` must be a number of pixels or (height, width), got {size!r}.")
     files = sorted(filter(IMAGE_NAME.fullmatch, _files_below(folder)))
     if not files:

@@ -8,8 +8,9 @@ from pathlib import Path, PurePosixPath
 
 from art_ext.data.spreadsheets import find_header, plain_name, read_rows
 
-FILE_COLUMNS = ("file", "filename", "filepath", "path", "image", "imagepath", "imagename", "imageid", "id", "name")
-LABEL_COLUMNS = ("label", "labels", "class", "classname", "classid", "classindex", "category", "wnid", "synset")
+# In order of preference.
+FILE_COLUMNS = "file filename filepath path imagepath imagefile image img photo imagename imageid id name".split()  # noqa: SIM905
+LABEL_COLUMNS = "label labels class classid classindex classname category wnid synset target y".split()  # noqa: SIM905
 IMAGE_NAME = re.compile(r".+\.(png|jpe?g|jfif|bmp|gif|tiff?|webp|avif|heic|heif|p[pgbn]m)", re.IGNORECASE | re.DOTALL)
 
 
@@ -20,13 +21,14 @@ def read_labels(path: str | os.PathLike[str]) -> list[tuple[str, str]]:
         plain = list(map(plain_name, cells))
         return next(([at for at, cell in enumerate(plain) if cell == name] for name in names if name in plain), [])
 
-    def is_first_row(cells: list[str]) -> bool:
-        return sum(map(bool, cells)) == 2 and bool(IMAGE_NAME.fullmatch(cells[0])) and bool(cells[1])
-
     header = find_header(path, lambda cells: bool(columns(cells, FILE_COLUMNS) and columns(cells, LABEL_COLUMNS)))
     named = header is not None
-    header = header or find_header(path, is_first_row)
-    chosen = columns(header.cells, FILE_COLUMNS) + columns(header.cells, LABEL_COLUMNS) if header and named else [0, 1]
+    if header:
+        chosen = columns(header.cells, FILE_COLUMNS) + columns(header.cells, LABEL_COLUMNS)
+    else:
+        header = find_header(path, lambda cells: sum(map(bool, cells)) > 1)
+        filled = [at for at, cell in enumerate(header.cells) if cell] if header else []
+        chosen = filled if header and IMAGE_NAME.fullmatch(header.cells[filled[0]]) else []
     if header is None or len(chosen) != 2:
         raise ValueError(
             f"{path} must have one column named `file` and one named `label`, where indices count from 0. "
@@ -68,4 +70,4 @@ def match_files(pairs: Iterable[tuple[str, str]], files: list[str], folder: Path
 
 
 def _plain(path: str) -> str:
-    return unicodedata.normalize("NFC", path).replace("\\", "/").casefold()
+    return unicodedata.normalize("NFKC", path).replace("\\", "/").casefold()

@@ -22,7 +22,7 @@ def read_image(path: Path, size: tuple[int, int] | None, grey: bool = False) -> 
         raise OSError(f"Could not read the image {path}: {error}") from error
     if size is not None:
         image = ImageOps.fit(image, size[::-1], Image.Resampling.BICUBIC)
-    return np.atleast_3d(image).transpose(2, 0, 1)
+    return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:

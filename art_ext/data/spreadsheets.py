@@ -9,9 +9,12 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import pandas as pd
+from packaging.version import Version
 
 DELIMITERS = ",;\t|"
 LINES_SEARCHED = 50
+# Before 3.1, pandas' default parser could change a float's last digit.
+EXACT_FLOATS = {"float_precision": "round_trip"} if Version(pd.__version__) < Version("3.1") else {}
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,7 @@ def read_rows(header: Header, text: Collection[int], *, is_data: bool = False) -
                 skip_blank_lines=False,
                 keep_default_na=False,
                 na_values=[""],
-                float_precision="round_trip",
+                **EXACT_FLOATS,
             )
     except (ValueError, pd.errors.ParserWarning) as error:
         raise _unreadable(header.path, error) from error

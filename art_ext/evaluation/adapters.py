@@ -57,7 +57,7 @@ def run_attack(
     :param batch_size: The most images that a function is given at once.
     """
     if is_ours(attack):
-        result = _quiet_copy(attack).run(x, y)
+        result = attack.run(x, y)
         return result.x_adv, result.gradient_passes, result.forward_passes
     x = x.astype(np.float32)
     with in_eval_mode(classifier), in_eval_mode(getattr(attack, "estimator", None)):
@@ -66,7 +66,7 @@ def run_attack(
         elif hasattr(attack, "generate"):
             # Some of ART's attacks take no other form of label.
             one_hot = (y[:, None] == np.arange(classifier.nb_classes)).astype(np.float32)
-            x_adv = _checked(as_array(_quiet_copy(attack).generate(x=x, y=one_hot)), x)
+            x_adv = _checked(as_array(attack.generate(x=x, y=one_hot)), x)
         else:
             batches = (slice(start, start + batch_size) for start in range(0, len(x), batch_size))
             device = device_of(classifier)
@@ -81,15 +81,22 @@ def _checked(x_adv: np.ndarray, x: np.ndarray) -> np.ndarray:
     return x_adv
 
 
-def _quiet_copy(attack: Any) -> Any:
-    """A copy that shares the estimator. Some attacks keep state that must not reach the next shard."""
+def working_copy(attack: Any, batch_size: int | None) -> Any:
+    """A quiet copy that shares the estimator. Some attacks keep state that must not reach the next shard.
+
+    :param batch_size: Caps the attack's own.
+    """
+    if not hasattr(attack, "generate"):
+        return attack
     twin = copy.copy(attack)
     state = getattr(twin, "__dict__", {})
     for name, value in state.items():
         if isinstance(value, Attack):
-            state[name] = _quiet_copy(value)
+            state[name] = working_copy(value, batch_size)
         elif isinstance(value, list) and value and all(isinstance(item, Attack) for item in value):
-            state[name] = [_quiet_copy(item) for item in value]
+            state[name] = [working_copy(item, batch_size) for item in value]
         elif name == "verbose":
             state[name] = False
+    if batch_size is not None and hasattr(twin, "batch_size"):
+        twin.batch_size = min(twin.batch_size or batch_size, batch_size)
     return twin

@@ -54,7 +54,7 @@ def paired(results: pd.DataFrame, a: str, b: str, columns: list[str]) -> pd.Data
     for model, attack, own in runs_of(results, columns):
         group, side = (attack, model) if by_model else (model, attack)
         groups.setdefault(group, {})[side] = own.set_index("image")
-    rows = {}
+    rows: dict[tuple[str, str], list[float]] = {}
     for group, sides in groups.items():
         if a in sides and b in sides:
             first, second = sides[a].align(sides[b], "inner", axis=0)

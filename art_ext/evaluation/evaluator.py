@@ -183,7 +183,8 @@ class Evaluator:
         return isinstance(self.classifier, PyTorchClassifier) and is_random(self.classifier, self.sample, 1)
 
     def _attack(self, name: str, shard: Shard, goal: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
-        attack, originals = self.attacks[name], shard.x.astype(np.float32)
+        attack = adapters.working_copy(self.attacks[name], self.options.batch_size)
+        originals = shard.x.astype(np.float32)
         started = time.perf_counter()
         images, gradient_passes, forward_passes = adapters.run_attack(
             attack, self.classifier, shard.x, goal, shard.positions, self.batch_size

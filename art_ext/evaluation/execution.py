@@ -44,8 +44,11 @@ def _run_here(tasks: Iterator[Task]) -> Iterator[Outcome]:
 
 
 def _run_on_worker(task: Callable[[], Any]) -> Any:
-    with keeping_freed_memory():
-        return task()
+    try:
+        with keeping_freed_memory():
+            return task()
+    except Exception as error:
+        raise without_frames(error) from error.__cause__
 
 
 def _run_on_cluster(tasks: Iterator[Task], client: Any) -> Iterator[Outcome]:

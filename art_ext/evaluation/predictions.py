@@ -66,6 +66,10 @@ def classify(classifier: Any, x: np.ndarray, batch_size: int) -> tuple[np.ndarra
     scores = scores_of(classifier, x, batch_size)
     if np.isnan(scores).any():
         raise ValueError("The model returns NaN for some images. Check its weights and preprocessing.")
+    if max(2, scores.shape[1]) != classifier.nb_classes:
+        raise ValueError(
+            f"The model gives {scores.shape[1]} scores per image, and `nb_classes` is {classifier.nb_classes}."
+        )
     if scores.shape[1] == 1:
         if isinstance(classifier, PyTorchClassifier):
             return predict_labels(classifier, x, batch_size), scores

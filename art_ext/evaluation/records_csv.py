@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from art_ext.data.spreadsheets import Header, find_header, plain_name, read_rows
 from art_ext.evaluation.escaping import escape_csv, unescape_csv
@@ -20,8 +21,8 @@ TRUTHS = dict.fromkeys(("true", "yes", "1", "1.0", "wahr", "vrai", "verdadero"),
     ("false", "no", "0", "0.0", "falsch", "faux", "falso"), False
 )
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none")
-AMBIGUOUS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
-"""Three decimals, or a separator of thousands."""
+DECIMAL_COMMA = re.compile(r"-?(?![1-9]\d{0,2},\d{3}$)\d+,\d+([eE][-+]?\d+)?")
+"""A number whose comma cannot be a separator of thousands."""
 
 
 def write_records(records: pd.DataFrame, path: str | os.PathLike[str]) -> None:
@@ -35,7 +36,7 @@ def write_records(records: pd.DataFrame, path: str | os.PathLike[str]) -> None:
 def read_records(path: str | os.PathLike[str]) -> pd.DataFrame:
     """The records that ``write_records`` saved, with the very same names and numbers."""
     known = {plain_name(column): column for column in KINDS}
-    header = find_header(path, lambda cells: {"image", "attack"} <= set(map(plain_name, cells)))
+    header = find_header(path, lambda cells: len(known.keys() & map(plain_name, cells)) > 2)
     columns = [known.get(plain_name(cell), unescape_csv(cell)) for cell in header.cells] if header else []
     missing = [column for column in (*REQUIRED_COLUMNS, "format_version") if column not in columns]
     if header is None or missing:
@@ -44,7 +45,9 @@ def read_records(path: str | os.PathLike[str]) -> pd.DataFrame:
         raise ValueError(f"{path} has two columns named {twice[0]!r}. Delete one.")
     rows = read_rows(header, text=[at for at, column in enumerate(columns) if KINDS.get(column) is str])
     filled = {column or f"Unnamed: {at}": rows[at] for at, column in enumerate(columns) if column or rows[at].count()}
-    records = pd.DataFrame({column: _parsed(cells, column, header) for column, cells in filled.items()})
+    texts = (cells for c, cells in filled.items() if KINDS.get(c) is float and not is_numeric_dtype(cells))
+    decimal_comma = any(DECIMAL_COMMA.fullmatch(str(cell).strip()) for cells in texts for cell in cells)
+    records = pd.DataFrame({column: _parsed(cells, column, header, decimal_comma) for column, cells in filled.items()})
     if len(others := set(records.pop("format_version")) - {FORMAT_VERSION}):
         raise ValueError(
             f"{path} does not hold records of format version {FORMAT_VERSION}, but of {others.pop()}. Read it with "
@@ -70,7 +73,7 @@ def _without_padding(records: pd.DataFrame, header: Header) -> pd.DataFrame:
     return records.assign(**{column: _each(records[column], unescape_csv) for column in names})
 
 
-def _parsed(cells: pd.Series, column: str, header: Header) -> pd.Series:
+def _parsed(cells: pd.Series, column: str, header: Header, decimal_comma: bool) -> pd.Series:
     kind = KINDS.get(column)
     if kind is str:
         return cells if column in NAMES else _each(cells, lambda cell: cell.strip().lower())
@@ -85,7 +88,7 @@ def _parsed(cells: pd.Series, column: str, header: Header) -> pd.Series:
             raise refusal(wrong.idxmax(), "It must be True or False")
         return values if values.isna().any() else values.astype(bool)
     values = cells
-    if not pd.api.types.is_numeric_dtype(cells):
+    if not is_numeric_dtype(cells):
         texts = _each(cells, lambda cell: str(cell).strip().lower().replace("−", "-"))
         texts = texts.mask(texts.isin(MISSING)).dropna()
         values = _each(texts, _number).reindex(cells.index).astype(float)
@@ -94,7 +97,7 @@ def _parsed(cells: pd.Series, column: str, header: Header) -> pd.Series:
                 return cells
             raise refusal(wrong.idxmax(), "It must be a number")
         commas = texts[texts.str.contains(",")] if len(texts) else texts
-        if len(commas) and all(map(AMBIGUOUS.fullmatch, commas)):
+        if len(commas) and not (decimal_comma and kind is not int) and not commas.str.fullmatch(DECIMAL_COMMA).any():
             raise refusal(commas.index[0], "The comma may mark decimals or thousands. Save it with decimal points")
     if kind is not int:
         return values.astype(float) if kind else values

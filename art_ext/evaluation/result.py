@@ -32,7 +32,7 @@ class Evaluation:
         path = Path(path).expanduser()
         if path.is_file():
             records = read_records(path)
-            return cls(records, None, tuple(findings(records, {}))).warn()
+            return announced(cls(records, None, tuple(findings(records, {}))))
         if study.format_version(path) == 1:
             found = read_format1(path)
         else:
@@ -40,13 +40,7 @@ class Evaluation:
             found = join(parts, list({part.run.names: part.run for part in parts}.values()))
         if found is None:
             raise FileNotFoundError(f"{path} holds no records. Pass a folder that `evaluate` has saved shards in.")
-        return cls(*found).warn()
-
-    def warn(self) -> "Evaluation":
-        """Raise each of ``warnings`` as a ``SanityWarning``."""
-        for message in self.warnings:
-            warnings.warn(message, SanityWarning, stacklevel=3)
-        return self
+        return announced(cls(*found))
 
     def summary(
         self,
@@ -69,6 +63,13 @@ class Evaluation:
         subject = f"{models} on " if len(models) > 1 else ""
         images, attacks = self.records["image"].nunique(), [*self.records["attack"].unique()]
         return f"<Evaluation of {subject}{images} images under {attacks}>"
+
+
+def announced(evaluation: Evaluation) -> Evaluation:
+    """The evaluation, once each of its ``warnings`` has been raised at the caller's caller."""
+    for message in evaluation.warnings:
+        warnings.warn(message, SanityWarning, stacklevel=3)
+    return evaluation
 
 
 class IncompleteEvaluationError(ShardError):

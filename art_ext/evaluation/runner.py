@@ -18,7 +18,7 @@ from art_ext.evaluation.evaluator import CLASSIFIER, Options, Outcome, Profile, 
 from art_ext.evaluation.execution import Task, run_tasks, without_frames
 from art_ext.evaluation.joining import join
 from art_ext.evaluation.records import COLUMNS, FLAGS
-from art_ext.evaluation.result import Evaluation, IncompleteEvaluationError
+from art_ext.evaluation.result import Evaluation, IncompleteEvaluationError, announced
 from art_ext.evaluation.sources import Shard, Source, default_shard_size, fingerprints
 from art_ext.evaluation.study import GIVEN, KEY, PIXELS, Part, Run, Study, format_version
 from art_ext.evaluation.worker import Job, State
@@ -58,8 +58,7 @@ def evaluate(
     :param clip_values: The pixel range, if the classifier has none.
     :param keep: How many of the first images to keep, with their adversarial versions, for a gallery.
     :param seed: Fixes the draws of ART's attacks and of a random model, together with ``shard_size``.
-    :param batch_size: The most images in a prediction, a metric or a call of a function. The smallest
-        ``batch_size`` of any attack caps it too.
+    :param batch_size: The most images in any pass. Predictions and metrics also keep to the attacks' own.
     :param shard_size: The images handled at a time. By default 512 at 32 px and 111 at 224 px, or the
         attacks' batch if that is larger.
     :param folder: Where to save each shard. A later call computes only the records that it lacks.
@@ -94,7 +93,7 @@ def evaluate(
         incomplete = IncompleteEvaluationError(call.errors, call.finished)
         incomplete.evaluation = evaluation
         raise incomplete from next(iter(call.errors.values()))
-    return evaluation.warn()
+    return announced(evaluation)
 
 
 class _Call:

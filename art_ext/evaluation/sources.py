@@ -37,7 +37,7 @@ class Shard(NamedTuple):
         return int(self.positions[0])
 
     def take(self, rows: Any) -> "Shard":
-        return self._make(None if values is None else values[rows] for values in self)
+        return Shard._make(None if values is None else values[rows] for values in self)
 
 
 def default_shard_size(image_shape: tuple[int, ...], largest_batch: int) -> int:
@@ -90,12 +90,12 @@ class Source:
     def shards(self, size: int) -> Iterator[Shard]:
         """Shards of ``size`` images, the last aside, whatever the size of the batches."""
         pieces: list[Shard] = []
-        held, batch = 0, self.first._replace(y=as_array(self.first.y))
+        held, batch = 0, self.first._replace(y=np.atleast_1d(as_array(self.first.y)))
         while True:
             while len(batch.x):
                 piece, batch = batch.take(slice(size - held)), batch.take(slice(size - held, None))
                 # A loader may write its next batch into the same memory.
-                pieces.append(piece._replace(x=np.array(piece.x), y=np.atleast_1d(piece.y).copy()))
+                pieces.append(piece._replace(x=np.array(piece.x), y=piece.y.copy()))
                 if (held := held + len(piece.x)) == size:
                     yield _joined(pieces)
                     held, pieces = 0, []
@@ -111,8 +111,8 @@ class Source:
             if isinstance(loader.sampler, Sized) and not loader.drop_last:
                 self.count = len(loader.sampler)
             files = _files_of(loader.dataset) if isinstance(loader.sampler, SequentialSampler) else None
-        if files is not None and self.folder and self.count and loader.collate_fn is default_collate:
-            yield from self._read_folder(loader, files)
+        if files is not None and self.count and loader.collate_fn is default_collate:
+            yield from self._read_files(loader, files)
             return
         start = 0
         for batch in loader:
@@ -121,20 +121,20 @@ class Source:
             start += len(x)
         self.count = start
 
-    def _read_folder(self, loader: DataLoader[Any], files: list[str]) -> Iterator[Shard]:
+    def _read_files(self, loader: DataLoader[Any], files: list[str]) -> Iterator[Shard]:
         """One file at a time, so that an unreadable one costs only itself."""
-        items = DataLoader(_Tolerant(loader.dataset), batch_size=None, num_workers=loader.num_workers)
+        items = DataLoader(_Tolerant(loader.dataset), batch_size=1, num_workers=loader.num_workers)
         shape = None
         for position, (file, item) in enumerate(zip(files, items, strict=True)):
-            if isinstance(item, str):
-                self.unreadable[file] = item
+            if isinstance(item, list | tuple) and isinstance(item[0], str):
+                self.unreadable[file] = item[0] if file in item[0].replace(os.sep, "/") else f"{file}: {item[0]}"
                 continue
-            if item[0].shape != (shape := shape or item[0].shape):
+            x, y, _ = _parts(item)
+            if x.shape != (shape := shape or x.shape):
                 raise ValueError(
-                    f"{file} has shape {tuple(item[0].shape)} and the first image {tuple(shape)}. Give "
-                    "`image_folder` a `size`."
+                    f"{file} has shape {x.shape[1:]} and the first image {shape[1:]}. Give `image_folder` a `size`."
                 )
-            yield self._batch(position, as_array(item[0])[None], np.array([item[1]]), [file])
+            yield self._batch(position, x, y, [file])
 
     def _batch(self, start: int, x: np.ndarray, y: np.ndarray, files: Any) -> Shard:
         positions = start + np.arange(len(x))

@@ -77,7 +77,7 @@ def gallery(
     cell_width = column - GAP
     cell_height = cell_width * originals.shape[1] / originals.shape[2]
     size = float(np.clip(11 * column, 4.5, FONT_SIZE - 1))
-    given = {None: () if labels is None else labels, **(predictions or {})}
+    given = dict([(None, () if labels is None else labels), *(predictions or {}).items()])
     captions = {name: [wrapped(text, size, cell_width) for text in texts] for name, texts in given.items()}
     # Rows make room for a caption of several lines, and for a title that is taller than an image.
     more_lines = max(
