@@ -36,7 +36,7 @@ def attributes(value: Any, known: Iterable[Any] = (), contents: bool = True) -> 
     code of its class. A function shows its code, its defaults and the variables that it reads.
 
     :param known: Objects that are identified elsewhere, and so are not entered.
-    :param contents: False skips weights and arrays, which take time to hash.
+    :param contents: False skips weights, large arrays and long lists, which take time to hash.
 
     >>> attributes({"eps": [0.5], "verbose": True})
     {'/eps': 'list of 1', '/eps/0': '0.5'}
@@ -74,6 +74,9 @@ class _Walk:
             yield path, text
         parts = {name: part for name, part in parts.items() if name.lstrip("_") not in WITHOUT_EFFECT}
         if not parts or depth == 0:
+            return
+        if len(parts) > MOST_ITEMS and not self.contents:
+            yield f"{path}/items", str(len(parts))
             return
         if not isinstance(value, tuple | types.CodeType):
             self.seen[id(value)] = value, f"as {path}"
@@ -179,6 +182,7 @@ def _variables(function: types.FunctionType) -> dict[str, Any]:
     return {f"({name})" if name == "code" else name: value for name, value in variables.items()}
 
 
+@functools.lru_cache(1024)
 def _loaded_names(code: types.CodeType, *operations: str) -> set[str]:
     inner = (_loaded_names(item, *operations) for item in code.co_consts if isinstance(item, types.CodeType))
     return {step.argval for step in dis.get_instructions(code) if step.opname in operations}.union(*inner)

@@ -7,6 +7,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -106,6 +107,12 @@ def main() -> None:
     chosen = parser.parse_args().only
     warnings.simplefilter("ignore")
     print(f"Device: {describe_device('cuda:0' if torch.cuda.is_available() else 'cpu')}")
+    # First, because a child process inherits its parent's peak.
+    for files in (500, 5000) if "memory" in chosen else ():
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            print(
+                f"Peak memory with {files:,} files at {SIDE} px: {pool.submit(peak_megabytes, files).result():.0f} MB"
+            )
     if "overhead" in chosen:
         overhead("delta", 64, ("ssim",))
         overhead("normal", 512, DEFAULT_METRICS)
@@ -113,10 +120,6 @@ def main() -> None:
     if "opening" in chosen:
         for shard_size in (512, 111):
             opening(10**6, shard_size)
-    if "memory" in chosen:
-        for files in (500, 5000):
-            with multiprocessing.get_context("spawn").Pool(1) as pool:
-                print(f"Peak memory with {files:,} files at {SIDE} px: {pool.apply(peak_megabytes, [files]):.0f} MB")
 
 
 if __name__ == "__main__":

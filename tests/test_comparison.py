@@ -54,6 +54,8 @@ def test_two_models_are_compared_under_the_attacks_that_both_met(study):
     extra = Evaluation(pd.concat([study.records, rows(AWKWARD, "c", [1] * 21)]))
     table = extra.compare(AWKWARD, "base").xs("robust_accuracy", level="measure")
     assert (21 * table["difference"]).to_dict() == pytest.approx({"a": 6, "b": 2, "worst case": 1})
+    base = extra.summary().to_latex(grid=True, intervals=False).splitlines()[4]
+    assert base.replace("&", " ").split() == ["base", "9.5", "0.0", "–", "–", r"\\"]
     with pytest.raises(ValueError, match="two of the attacks"):
         study.compare("a", "base")
 

@@ -10,14 +10,14 @@ from art_ext.evaluation.joining import Examples, once_each
 from art_ext.evaluation.predictions import MOST_CHANNELS
 from art_ext.evaluation.sanity import findings
 from art_ext.evaluation.shards import FINGERPRINT_KEY
-from art_ext.evaluation.study import SHARD_FILES
+from art_ext.evaluation.study import FORMAT1_FILES
 
 PREFIX = "records."
 
 
 def read_format1(folder: Path) -> tuple[pd.DataFrame, Examples | None, tuple[str, ...]] | None:
     """The records, examples and warnings; None if there are no records."""
-    shards = [read_arrays(path, last=FINGERPRINT_KEY) for path in sorted(folder.glob(SHARD_FILES))]
+    shards = [read_arrays(path, last=FINGERPRINT_KEY) for path in sorted(folder.glob(FORMAT1_FILES))]
     if not shards:
         return None
 

@@ -33,7 +33,7 @@ class Evaluation:
         if path.is_file():
             records = read_records(path)
             return announced(cls(records, None, tuple(findings(records, {}))))
-        if study.format_version(path) == 1:
+        if study.is_format1(path):
             found = read_format1(path)
         else:
             parts = study.Study(path).parts

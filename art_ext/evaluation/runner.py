@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict
@@ -20,7 +21,7 @@ from art_ext.evaluation.joining import join
 from art_ext.evaluation.records import COLUMNS, FLAGS
 from art_ext.evaluation.result import Evaluation, IncompleteEvaluationError, announced
 from art_ext.evaluation.sources import Shard, Source, default_shard_size, fingerprints
-from art_ext.evaluation.study import GIVEN, KEY, PIXELS, Part, Run, Study, format_version
+from art_ext.evaluation.study import GIVEN, KEY, PIXELS, Part, Run, Study, is_format1
 from art_ext.evaluation.worker import Job, State
 from art_ext.inputs import as_array, check_count
 from art_ext.metrics.table import DEFAULT_METRICS, METRICS, metric_columns
@@ -141,7 +142,7 @@ class _Call:
         size = int(shard_size or default_shard_size(self.source.first.x.shape[1:], largest_batch))
         total = self.source.count and self.source.count * len(self.runs)
         self.study.open_for_writing()
-        with tqdm(total=total, unit="record", disable=not verbose, delay=2) as progress:
+        with tqdm(total=total, unit="record", disable=not verbose, delay=0 if sys.stderr.isatty() else 2) as progress:
             for name, outcome in run_tasks(self._tasks(size, client is not None, progress), client):
                 run, profile, known = self._running.pop(name)
                 if isinstance(outcome, Exception):
@@ -151,6 +152,7 @@ class _Call:
                     self.study.add(part := self._part(run, profile, known, *outcome))
                     self.finished[name] = part.records
                 progress.update(len(known[KEY]))
+            progress.update(len(self.source.unreadable) * len(self.runs))
         if not self._positions:
             return None
         found = join(
@@ -242,7 +244,7 @@ class _Call:
 
 def _open(folder: str | os.PathLike[str] | None) -> Study:
     path = None if folder is None else Path(folder).expanduser()
-    if path is not None and format_version(path) == 1:
+    if path is not None and is_format1(path):
         raise ValueError(
             f"{path} has format version 1, from a release whose attacks give other results. "
             "`Evaluation.load` opens it. To compute more, choose another folder."

@@ -21,7 +21,7 @@ from art_ext.evaluation.sources import Shard
 from art_ext.identity import Identity
 
 FORMAT_VERSION = 2
-SHARD_FILES = "images-*.npz"
+SHARD_FILES, FORMAT1_FILES = "images-*-*.npz", f"images-{8 * '[0-9]'}.npz"
 KEY, PIXELS, GIVEN = BOOKKEEPING = ("_key", "_pixels", "_given")
 """Columns that name each image, and that fingerprint its pixels and the target or array row that it was given."""
 
@@ -64,15 +64,19 @@ class Part:
     kept: dict[str, np.ndarray]
 
 
-def format_version(folder: Path) -> int:
-    """Of a folder of results. A shard file of format 2 needs no manifest."""
-    version = read_manifest(folder).get("format_version") if (folder / MANIFEST).exists() else FORMAT_VERSION
-    if version not in (1, FORMAT_VERSION):
+def is_format1(folder: Path) -> bool:
+    """Whether a folder is of format 1 instead of 2. The shard files of both can be read without the manifest."""
+    if any(folder.glob(FORMAT1_FILES)):
+        return True
+    manifest = read_manifest(folder) if (folder / MANIFEST).exists() else {"format_version": FORMAT_VERSION}
+    if (version := manifest.get("format_version")) == 1 and "settings" in manifest:
+        return True
+    if version != FORMAT_VERSION:
         raise ValueError(
             f"{folder / MANIFEST} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
-            "Upgrade art_ext or, if the file is damaged, delete it."
+            "Upgrade art_ext or choose another folder. If that file is a study's and damaged, delete it."
         )
-    return int(version)
+    return False
 
 
 class Study:

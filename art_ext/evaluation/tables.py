@@ -109,11 +109,16 @@ class Layout:
         models, attacks = (self.table.index.get_level_values(level) for level in (0, 1))
         if test and test[2].index.names[0] != "attack":
             raise ValueError(f"`compare` must name two of the models {[*models.unique()]} here.")
+        # The worst case of a model that met fewer attacks cannot stand beside the others'.
+        comparable = (attacks != WORST_CASE) | (models.map(models.value_counts()) == attacks.nunique())
         header, body, below = [Cell("Model")], [[Cell(model) for model in models.unique()]], []
         for column in columns:
-            scores = self.columns[column].robust_sign * self.table[column]
+            scores = (self.columns[column].robust_sign * self.table[column]).where(comparable)
             cells = dict(zip(self.table.index, self._cells(column, scores, attacks, bold, intervals), strict=True))
-            for names in self.table.index[self._transfers] if column not in ("images", "clean_accuracy") else ():
+            cells |= dict.fromkeys(self.table.index[~comparable], Cell(NOTHING))
+            for names in (
+                self.table.index[self._transfers & comparable] if column not in ("images", "clean_accuracy") else ()
+            ):
                 cells[names] = cells[names]._replace(note=f"{cells[names].note} transfer".strip())
             title = self.columns[column].title
             shown = sorted(attacks.unique(), key=lambda attack: attack == WORST_CASE)
@@ -122,7 +127,7 @@ class Layout:
             for attack in shown[:1] if once else shown:
                 plain = column == "robust_accuracy" and not self.at and set(columns) <= {"images", *ACCURACIES}
                 header.append(title if once else Cell(attack, "" if plain else " ".join(title[:2]).strip()))
-                own = {m: cell for (m, name), cell in cells.items() if once or name == attack}
+                own = {m: cell for (m, name), cell in cells.items() if (name != WORST_CASE if once else name == attack)}
                 body.append([own.get(model, Cell(NOTHING)) for model in models.unique()])
                 below.append(self._tested(test, attack, column, intervals) if test else [])
         rows = [list(row) for row in zip(*body, strict=True)]
