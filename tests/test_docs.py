@@ -34,6 +34,10 @@ def test_links_lead_to_files(page):
     assert [link for link in links if not (PAGES[page].parent / link).exists()] == []
 
 
+def test_the_tutorials_study_takes_at_most_15_lines():
+    assert len(EXAMPLES["tutorial.md"][1].splitlines()) <= 15
+
+
 def test_docstring_examples():
     names = [module.name for module in pkgutil.walk_packages(art_ext.__path__, "art_ext.")]
     results = [doctest.testmod(importlib.import_module(name)) for name in names]

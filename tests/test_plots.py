@@ -108,6 +108,8 @@ def test_an_outlier_is_counted_and_does_not_stretch_the_axis(records, plot):
     (ax,) = plot(records, "linf").axes
     assert ax.get_xlim() == pytest.approx(usual, rel=1e-4)
     assert ax.get_xlabel().endswith("(1 beyond the axis)")
+    ax.set_xlim(1e-10, 1)
+    assert ax.get_xlabel().endswith("L∞")
 
 
 def test_several_models_are_drawn_apart():

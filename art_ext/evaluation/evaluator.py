@@ -267,7 +267,8 @@ class Evaluator:
         targeted, stages = adapters.is_targeted(attack), self._stages(attack)
         traits = {
             "transfer": name in self._transfers,
-            "may_give_up": getattr(attack, "budget", None) is not None,
+            # An array may come from any model, and a budget of distortion may be out of reach.
+            "may_fail": adapters.is_images(attack) or getattr(attack, "budget", None) is not None,
             "goal": f"{targeted} {getattr(attack, 'levels', None)} {getattr(attack, 'savable', False)}",
             "threat": None if stages is None else budgets.outline(stages, self.image_format),
         }

@@ -88,7 +88,7 @@ def _weaker_than_parts(results: pd.DataFrame, attacks: Mapping[str, Traits]) -> 
 def _of_attacks(results: pd.DataFrame, direct: Mapping[str, Traits]) -> Iterator[str]:
     for name, own in results[results["output"] != "skipped"].groupby("attack", sort=False):
         by_noise, by_attack, outputs = own["noise_success"].sum(), own["broken"].sum(), own["output"].value_counts()
-        should_succeed = name in direct and not direct[name].get("may_give_up")
+        should_succeed = name in direct and not direct[name].get("may_fail")
         # An attack that leaves no survivor cannot overstate robustness.
         if should_succeed and by_noise >= max(1, by_attack) and by_attack < len(own):
             yield (

@@ -24,7 +24,7 @@ FENCE_RANGES, FENCE_DECADES = 3, 1
 def accuracy_curve(records: pd.DataFrame, metric: str = "ssim", *, ax: Axes | None = None) -> Figure:
     """Accuracy when only adversarial images within a given distortion count, with 95% Wilson bands.
 
-    Each curve falls from the clean to the robust accuracy. It is an upper bound, and a loose one for an
+    Each curve falls from the clean to the robust accuracy, outliers aside. It is an upper bound, and a loose one for an
     attack that does not minimise ``metric``.
     """
     results, column = _measured(records, metric)
@@ -48,7 +48,7 @@ def accuracy_curve(records: pd.DataFrame, metric: str = "ssim", *, ax: Axes | No
         ax.fill_between(sign * steps, low, high, step="post", color=colour, alpha=0.1, linewidth=0)
         accuracy = 100 * right / len(own)
         lines += ax.step(sign * steps, accuracy, style, where="post", color=colour, label=label)
-    _metric_axis(ax, column, samples, thresholds, "Least allowed " if sign < 0 else "Allowed ")
+    _metric_axis(ax, column, samples, "Least allowed " if sign < 0 else "Allowed ")
     ax.set(xlim=thresholds[::sign], ylim=(-2, 102), ylabel="Accuracy (%)")
     # Naming the lines keeps those whose name starts with an underscore.
     if below:
@@ -80,9 +80,8 @@ def distortion(records: pd.DataFrame, metric: str = "ssim", *, ax: Axes | None =
     )
     for box, colour in zip(drawn["boxes"], _colours(len(samples)), strict=True):
         box.set_facecolor(colour)
-    thresholds = _thresholds(samples, column)
-    ax.set(xlim=thresholds, ylim=(len(samples) + 0.5, 0.5))
-    _metric_axis(ax, column, samples, thresholds)
+    ax.set(xlim=_thresholds(samples, column), ylim=(len(samples) + 0.5, 0.5))
+    _metric_axis(ax, column, samples)
     return cast(Figure, ax.figure)
 
 
@@ -111,11 +110,20 @@ def _thresholds(samples: list[np.ndarray], column: str) -> np.ndarray:
     return np.array([values.min() / 1.5, values.max() * 1.5] if len(values) else [1e-3, 1])
 
 
-def _metric_axis(ax: Axes, column: str, samples: list[np.ndarray], ends: np.ndarray, prefix: str = "") -> None:
+def _metric_axis(ax: Axes, column: str, samples: list[np.ndarray], prefix: str = "") -> None:
+    """Its label counts the values that are off the axis, also after the caller has moved the limits."""
     measure, values = metric_of(column), np.concatenate(samples)
-    beyond = ((values < ends[0]) | (values > ends[1])).sum()
-    label = prefix + plain(measure.label) + (f" ({beyond} beyond the axis)" if beyond else "")
+    label = prefix + plain(measure.label)
+
+    def count_hidden(ax: Axes) -> None:
+        low, high = sorted(ax.get_xlim())
+        if ax.get_xlabel().startswith(label):
+            hidden = ((values < low) | (values > high)).sum()
+            ax.set_xlabel(label + (f" ({hidden} beyond the axis)" if hidden else ""))
+
     ax.set(xlabel=label, xscale="linear" if measure.larger_is_quieter else "log")
+    ax.callbacks.connect("xlim_changed", count_hidden)
+    count_hidden(ax)
     ax.grid(axis="x", alpha=0.3)
     ax.set_axisbelow(True)
     sns.despine(ax=ax)
