@@ -72,7 +72,7 @@ class _Walk:
         text, parts = self._parts(value)
         if text is not None:
             yield path, text
-        parts = {name: part for name, part in parts.items() if name.lstrip("_") not in WITHOUT_EFFECT}
+        parts = {name: part for name, part in parts.items() if name.lstrip("_").lower() not in WITHOUT_EFFECT}
         if not parts or depth == 0:
             return
         if len(parts) > MOST_ITEMS and not self.contents:

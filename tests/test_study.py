@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -176,6 +177,25 @@ def test_no_pass_exceeds_a_batch_size_that_the_user_set(own, given, tmp_path):
 
     run(attacks, after(seen), metrics=lambda x, _: seen(x)[:, 0, 0, 0], batch_size=given, folder=tmp_path)
     assert max(sizes) == 3
+
+
+def test_a_prediction_that_the_attack_made_serves_only_for_its_own_model():
+    passed = []
+
+    class Telling(DeltaAttack):
+        def run(self, x, y):
+            result = super().run(x, y)
+            prediction = self.estimator.predict(result.x_adv).argmax(1)
+            passed.clear()
+            fields = {name: getattr(result, name) for name in ("x_adv", "gradient_passes", "forward_passes")}
+            return SimpleNamespace(**fields, prediction=prediction)
+
+    source = after(lambda x: passed.append(len(x)) or x)
+    attacks = {"a": Telling(source, 0.05, max_iter=10)}
+    assert run(attacks, source).records["success"].tolist() == WITHIN_0_05
+    assert sum(passed) == 8  # The random noise.
+    other = after(lambda x: x + 0.15)
+    assert run(attacks, other, X[:1], Y[:1]).records["prediction"].tolist() == [1]
 
 
 def test_a_shard_fills_the_attacks_batch():

@@ -155,7 +155,7 @@ def test_intervals_agree_with_scipys_bootstrap_on_skewed_values(count, statistic
 
 @pytest.mark.parametrize("name", ["a\r=1+1", " a ", "a\r\nb", "1;2", "'"])
 def test_models_files_and_attacks_keep_their_names_in_csv(name, tmp_path):
-    table = records(name, name.strip() + "b").assign(model=name, file=name)
+    table = records(name, name.strip() + "b").assign(model=name, file=name, defence="none")
     write_records(table, tmp_path / "records.csv")
     assert_frame_equal(read_records(tmp_path / "records.csv"), table, check_exact=True)
     assert len(list(csv.reader(io.StringIO(summarise(table).to_csv(), newline="")))) == 4

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +12,15 @@ from art.attacks.evasion import AutoAttack
 
 from art_ext.evaluation.predictions import device_of, in_eval_mode
 from art_ext.inputs import as_array
+
+
+class Attacked(NamedTuple):
+    """An attack's float32 images and, where it tells them, its passes and its estimator's classes for them."""
+
+    x_adv: np.ndarray
+    gradient_passes: Any = np.nan
+    forward_passes: Any = np.nan
+    prediction: np.ndarray | None = None
 
 
 def is_ours(attack: Any) -> bool:
@@ -51,14 +60,13 @@ def call_on_arrays(function: Callable[..., Any], device: torch.device, *arrays: 
 
 def run_attack(
     attack: Any, classifier: Any, x: np.ndarray, y: np.ndarray, positions: np.ndarray, batch_size: int
-) -> tuple[np.ndarray, Any, Any]:
-    """The attack's images as float32, and its gradient and forward passes, which are NaN if unknown.
-
-    :param batch_size: The most images that a function is given at once.
-    """
+) -> Attacked:
+    """:param batch_size: The most images that a function is given at once."""
     if is_ours(attack):
         result = attack.run(x, y)
-        return result.x_adv, result.gradient_passes, result.forward_passes
+        return Attacked(
+            result.x_adv, result.gradient_passes, result.forward_passes, getattr(result, "prediction", None)
+        )
     x = x.astype(np.float32)
     with in_eval_mode(classifier), in_eval_mode(getattr(attack, "estimator", None)):
         if is_images(attack):
@@ -72,7 +80,7 @@ def run_attack(
             device = device_of(classifier)
             x_adv = np.concatenate([_checked(call_on_arrays(attack, device, x[b], y[b]), x[b]) for b in batches])
     with np.errstate(over="ignore"):
-        return x_adv.astype(np.float32), np.nan, np.nan
+        return Attacked(x_adv.astype(np.float32))
 
 
 def _checked(x_adv: np.ndarray, x: np.ndarray) -> np.ndarray:

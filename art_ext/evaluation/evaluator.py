@@ -19,7 +19,7 @@ from art_ext.attributes import attributes, digest
 from art_ext.estimator import default_batch_size, is_random
 from art_ext.evaluation import adapters, budgets
 from art_ext.evaluation.archive import Arrays
-from art_ext.evaluation.predictions import Signature, classify, device_of, scores_of
+from art_ext.evaluation.predictions import Signature, classify, device_of, may_abstain, scores_of
 from art_ext.evaluation.records import NO_TARGET, WORST_CASE
 from art_ext.evaluation.sources import Shard, fingerprints
 from art_ext.evaluation.transfer import is_transfer
@@ -157,7 +157,7 @@ class Evaluator:
         own_draws = seeded(self.device, self.options.seed, shard.start, zlib.crc32(name.encode()))
         with own_draws, warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
             if len(todo):
-                x_adv[todo], found = self._attack(name, shard.take(todo), goal[todo])
+                x_adv[todo], found = self._attack(name, shard.take(todo), goal[todo], repeatable)
                 for column, values in found.items():
                     columns[column][todo] = values
         messages = [str(warning.message) for warning in caught if issubclass(warning.category, UserWarning)]
@@ -182,35 +182,33 @@ class Evaluator:
             return True
         return isinstance(self.classifier, PyTorchClassifier) and is_random(self.classifier, self.sample, 1)
 
-    def _attack(self, name: str, shard: Shard, goal: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
+    def _attack(self, name: str, shard: Shard, goal: np.ndarray, repeatable: bool) -> tuple[np.ndarray, dict[str, Any]]:
         attack = adapters.working_copy(self.attacks[name], self.options.batch_size)
         originals = shard.x.astype(np.float32)
         started = time.perf_counter()
-        images, gradient_passes, forward_passes = adapters.run_attack(
-            attack, self.classifier, shard.x, goal, shard.positions, self.batch_size
-        )
+        result = adapters.run_attack(attack, self.classifier, shard.x, goal, shard.positions, self.batch_size)
         seconds = time.perf_counter() - started
-        images, output = self._repair(budgets.ball_of(attack), originals, images)
-
-        def outcome_of(batch: np.ndarray, rows: slice) -> tuple[np.ndarray, np.ndarray]:
-            labels = classify(self.classifier, batch, self.batch_size)[0]
-            return labels, (labels == goal[rows]) == adapters.is_targeted(attack)
-
-        prediction, success = outcome_of(images, slice(None))
+        images, output = self._repair(budgets.ball_of(attack), originals, result.x_adv)
+        targeted, prediction = adapters.is_targeted(attack), result.prediction
+        # Asking `predict` the same question twice would add a quarter to the time of a quick attack.
+        asked = prediction is not None and attack.estimator is self.classifier and np.array_equal(images, result.x_adv)
+        if prediction is None or not (asked and repeatable) or may_abstain(self.classifier):
+            prediction = classify(self.classifier, images, self.batch_size)[0]
+        success = (prediction == goal) == targeted
         by_noise = np.zeros(len(images), bool)
         # Noise costs a pass per image, so it goes on past a sample only where it comes near the attack.
         for rows in (slice(NOISE_SAMPLE), slice(NOISE_SAMPLE, None)):
             if len(images[rows]):
                 noisy = budgets.random_noise(self._stages(attack), originals[rows], images[rows], self.image_format)
-                by_noise[rows] = outcome_of(noisy, rows)[1]
+                by_noise[rows] = (classify(self.classifier, noisy, self.batch_size)[0] == goal[rows]) == targeted
             if success.all() or 2 * by_noise[rows].sum() < success[rows].sum():
                 break
         return images, self._measure(originals, images) | {
             "prediction": prediction,
             "success": success,
             "seconds": seconds / len(images),
-            "gradient_passes": gradient_passes,
-            "forward_passes": forward_passes,
+            "gradient_passes": result.gradient_passes,
+            "forward_passes": result.forward_passes,
             "output": output,
             "noise_success": by_noise,
         }

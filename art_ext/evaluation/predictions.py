@@ -61,6 +61,11 @@ def scores_of(classifier: Any, x: np.ndarray, batch_size: int) -> np.ndarray:
     return np.concatenate([np.reshape(classifier.predict(b, batch_size=len(b)), (len(b), -1)) for b in batches])
 
 
+def may_abstain(classifier: Any) -> bool:
+    """A vote or a confidence threshold abstains with a row of zeros. Among plain logits that is only a tie."""
+    return type(classifier).predict is not PyTorchClassifier.predict or bool(classifier.postprocessing_defences)
+
+
 def classify(classifier: Any, x: np.ndarray, batch_size: int) -> tuple[np.ndarray, np.ndarray]:
     """The class of each image, or ``ABSTAINS``, and the scores."""
     scores = scores_of(classifier, x, batch_size)
@@ -75,7 +80,6 @@ def classify(classifier: Any, x: np.ndarray, batch_size: int) -> tuple[np.ndarra
             return predict_labels(classifier, x, batch_size), scores
         return (scores[:, 0] > 0.5).astype(np.int64), scores
     labels = scores.argmax(1)
-    # A vote or a confidence threshold abstains with a row of zeros. Among plain logits that is only a tie.
-    if type(classifier).predict is not PyTorchClassifier.predict or classifier.postprocessing_defences:
+    if may_abstain(classifier):
         labels[~scores.any(1)] = ABSTAINS
     return labels, scores

@@ -76,7 +76,9 @@ def _without_padding(records: pd.DataFrame, header: Header) -> pd.DataFrame:
 def _parsed(cells: pd.Series, column: str, header: Header, decimal_comma: bool) -> pd.Series:
     kind = KINDS.get(column)
     if kind is str:
-        return cells if column in NAMES else _each(cells, lambda cell: cell.strip().lower())
+        return cells if column in NAMES else _each(cells, lambda c: (c.lower() if column == "output" else c).strip())
+    if kind is None and not decimal_comma:
+        return cells
 
     def refusal(row: Any, problem: str) -> ValueError:
         cell = "nothing" if pd.isna(cells[row]) else repr(str(cells[row]))
@@ -90,7 +92,7 @@ def _parsed(cells: pd.Series, column: str, header: Header, decimal_comma: bool) 
     values = cells
     if not is_numeric_dtype(cells):
         texts = _each(cells, lambda cell: str(cell).strip().lower().replace("−", "-"))
-        texts = texts.mask(texts.isin(MISSING)).dropna()
+        texts = texts.mask(texts.isin(MISSING if kind else [""])).dropna()
         values = _each(texts, _number).reindex(cells.index).astype(float)
         if (wrong := values[texts.index].isna()).any():
             if kind is None:

@@ -75,10 +75,9 @@ def evaluate(
     targets = None if targets is None else np.atleast_1d(as_array(targets))
     source = Source(x, y)
     first = source.first
-    sample = Shard(first.positions[:1], first.keys[:1], np.array(first.x[:1]), np.empty(0), None, targets)
-    job = Job(
-        list(models.values()), attacks, options, sample._replace(targets=None if targets is None else targets[:1])
-    )
+    first_target = None if targets is None else targets[:1]
+    sample = Shard(first.positions[:1], first.keys[:1], np.array(first.x[:1]), np.empty(0), None, first_target)
+    job = Job(list(models.values()), attacks, options, sample)
     if client is not None:
         job.check_portable()
     study = _open(folder)
@@ -118,6 +117,7 @@ class _Call:
             "seed": options.seed,
             "keep": options.keep,
             "clip_values": None if options.clip_values is None else digest(options.clip_values),
+            "image shape": list(source.first.x.shape[1:]),
             "images known by": "position" if source.first.files is None else "file",
         }
         self.runs: list[tuple[int, Run]] = []
