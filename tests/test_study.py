@@ -138,6 +138,10 @@ def test_an_abstention_is_no_class():
     classifier = after(lambda x: x, postprocessing_defences=HighConfidence(0.025))
     records = run({"a": towards_grey(0.001)}, classifier).records
     assert records["clean_prediction"].tolist() == [-1, -1, 1, 0, 1, 0, 1, 0, -1, 1]
+    votes = BlackBoxClassifier(lambda x: np.eye(2)[[0] * len(x)] * (x[:, 0, 0, :1] < 0.47), SHAPE, 2, (0, 1))
+    records = run({"a": nudge(X, Y)}, votes).records
+    assert records["clean_prediction"].tolist() == [-1, -1, -1, 0, -1, 0, -1, 0, -1, -1]
+    assert records["prediction"][[3, 5]].tolist() == [-1, 0]
 
 
 @pytest.mark.parametrize(("norm", "eps"), [(np.inf, 0.025), ("L2", 0.3)])

@@ -40,9 +40,9 @@ def assess(network: PyTorchClassifier, recipe: Recipe, images: int, doubt: bool,
     start, threat = cifar10_classifier(recipe.start), recipe.threat
     settings = {"network": attributes(network), "threat": repr(threat), "images": images}
 
-    def survivors(name: str, judge: PyTorchClassifier, attack: ThreatAttack, among: np.ndarray) -> np.ndarray:
+    def survivors(name: str, classifier: PyTorchClassifier, attack: ThreatAttack, among: np.ndarray) -> np.ndarray:
         def compute(rows: Any) -> Arrays:
-            return {"kept": predict_labels(judge, attack.generate(x[rows], y[rows])) == y[rows]}
+            return {"kept": predict_labels(classifier, attack.generate(x[rows], y[rows])) == y[rows]}
 
         chosen, size = np.flatnonzero(among), DOUBT_SHARD_SIZE if name in DOUBTS else SHARD_SIZE
         shards = {f"{name} {first}": chosen[first : first + size] for first in range(0, len(chosen), size)}
