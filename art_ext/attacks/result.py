@@ -10,6 +10,7 @@ import torch
 
 from art_ext.image_format import ImageFormat
 from art_ext.inputs import as_array
+from art_ext.saving import save_images
 from art_ext.threats import Threat
 
 
@@ -61,8 +62,6 @@ class AttackResult:
 
     def save_images(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Write `x_adv` as one PNG for each image, and return the paths in order."""
-        from art_ext.saving import save_images
-
         return save_images(self.x_adv, self.image_format, folder)
 
 

@@ -14,7 +14,6 @@ from art_ext.estimator.lending import out_of_memory, setting
 from art_ext.estimator.network import Network, Rewrite, check_numbers
 from art_ext.estimator.steering import WORTHWHILE, Steering, Survey, has_bfloat16
 from art_ext.estimator.surrogates import Softening, Tempering, Unmasking
-from art_ext.randomness import seeded
 from art_ext.steppers.base import Mode
 
 Loss = Callable[[Tensor], Tensor]
@@ -116,10 +115,8 @@ class Model:
     def _choose_calls(self) -> None:
         """Find whether the model takes channels-last, is random, mixes a batch, is reentrant or hides its gradient."""
         network = self.network
-        twins, expected = network.sample[:1].repeat(len(network.sample), 1, 1, 1), network.sample_logits[:1]
-        for module in network.module.modules():
-            if isinstance(module, nn.modules.batchnorm._BatchNorm) and (module.running_mean is None or module.training):
-                raise _batch_error(f"its {type(module).__name__} uses the batch's own statistics in eval mode")
+        twins, expected = network.twins, network.sample_logits[:1]
+        network.check_batch_norms()
         # That format makes convolutions much faster, but breaks models that call `.view`.
         self.channels_last = len(network.image_format.shape) == 3 and network.image_format.channels_first
         probe = _attempt(self._probe, twins, "own")
@@ -129,21 +126,11 @@ class Model:
             if (probe := _attempt(self._probe, twins, "own")) is None:
                 self._reentrant = True  # Reentrant checkpointing refuses a backward pass that names its inputs.
                 probe = self._probe(twins, "own")
-            if not network.averages_noise:
-                self._check_images_are_apart(twins)
+            network.check_images_are_apart()
         if not _is_alive(probe[1]):
             unmasked = _attempt(self._probe, twins, "own", Unmasking)
             same = unmasked is not None and (self.noisy or network.agree(probe[0], unmasked[0]))
             self.unmasks = same and unmasked is not None and _is_alive(unmasked[1])
-
-    def _check_images_are_apart(self, twins: Tensor) -> None:
-        def first_row(images: Tensor) -> Tensor:
-            with seeded(self.device, 0):
-                return self.scores(images, "own")[:1]
-
-        beside_other, beside_twin, again = (first_row(images) for images in (self.network.sample, twins, twins))
-        if self.network.agree(beside_twin, again) and not self.network.agree(beside_twin, beside_other):
-            raise _batch_error("an image scores differently beside another one")
 
     def _choose_steering(self, precision: Precision) -> None:
         """Take the fastest rewrite that agrees with the model on a fixed image, so that the caller's play no part."""
@@ -194,13 +181,6 @@ def _attempt(function: Callable[..., T], *args: object) -> T | None:
 
 def _is_alive(slope: Tensor) -> bool:
     return bool(slope.nan_to_num(0.0, 0.0, 0.0).any())
-
-
-def _batch_error(cause: str) -> ValueError:
-    return ValueError(
-        f"The model's scores for an image depend on the rest of the batch: {cause}. Accuracy would then change with "
-        "`batch_size`. Give batch norm running statistics, or make the model treat each image by itself."
-    )
 
 
 def _test_card(network: Network) -> Tensor:

@@ -10,6 +10,7 @@ import torch
 from art.estimators.classification import PyTorchClassifier
 from art.preprocessing.expectation_over_transformation.pytorch import EoTPyTorch
 from torch import Tensor
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from art_ext.estimator.lending import borrowed, default_batch_size, out_of_memory
 from art_ext.estimator.outputs import Outputs
@@ -17,6 +18,7 @@ from art_ext.estimator.preprocessing import differentiable
 from art_ext.goals import spread
 from art_ext.image_format import ImageFormat
 from art_ext.inputs import as_array, format_of
+from art_ext.randomness import seeded
 
 Rewrite = Callable[[], AbstractContextManager[Any]]
 """Makes a context in which the model's operations are replaced by others."""
@@ -133,6 +135,25 @@ class Network:
             )
 
     @property
+    def twins(self) -> Tensor:
+        """The sample with its first image in every row."""
+        return self.sample[:1].repeat(len(self.sample), 1, 1, 1)
+
+    def check_batch_norms(self) -> None:
+        for module in self.module.modules():
+            if isinstance(module, _BatchNorm) and (module.running_mean is None or module.training):
+                raise _batch_error(f"its {type(module).__name__} uses the batch's own statistics in eval mode")
+
+    def check_images_are_apart(self) -> None:
+        def first_row(images: Tensor) -> Tensor:
+            with torch.no_grad(), seeded(self.device, 0):
+                return self.logits(images)[:1]
+
+        beside_other, beside_twin, again = map(first_row, (self.sample, self.twins, self.twins))
+        if not self.averages_noise and self.agree(beside_twin, again) and not self.agree(beside_twin, beside_other):
+            raise _batch_error("an image scores differently beside another one")
+
+    @property
     def is_predict(self) -> bool:
         """Whether the estimator's `predict` is sure to rank the classes as `logits` does."""
         estimator = self.estimator
@@ -190,6 +211,13 @@ def uses_tf32(module: torch.nn.Module, capability: tuple[int, int]) -> bool:
     return capability >= (8, 0) and any(flag.fp32_precision == "tf32" for flag in used)
 
 
+def _batch_error(cause: str) -> ValueError:
+    return ValueError(
+        f"The model's scores for an image depend on the rest of the batch: {cause}. Accuracy would then change with "
+        "`batch_size`. Give batch norm running statistics, or make the model treat each image by itself."
+    )
+
+
 def check_numbers(scores: np.ndarray) -> None:
     if np.isnan(scores).any():
         raise ValueError("The model returns NaN for some images. Check its weights and preprocessing.")
@@ -213,6 +241,14 @@ def predict_scores(classifier: PyTorchClassifier, x: Any, batch_size: int | None
     with borrowed(classifier):
         network, batch_size = _network_for(classifier, images := as_array(x), batch_size)
         return network.predict_scores(images, batch_size)
+
+
+def check_batch_independence(classifier: PyTorchClassifier, x: Any, batch_size: int | None = None) -> None:
+    """Refuse a model whose scores for images like `x` depend on the rest of the batch."""
+    with borrowed(classifier):
+        network = _network_for(classifier, as_array(x), batch_size)[0]
+        network.check_batch_norms()
+        network.check_images_are_apart()
 
 
 def is_random(classifier: PyTorchClassifier, x: Any, batch_size: int | None = None) -> bool:

@@ -1,17 +1,34 @@
-"""One way to call and to question our attacks, ART's, and anything else with a `generate` method."""
+"""One way to call and to question our attacks, ART's, plain functions and arrays of finished images."""
 
 import copy
-from numbers import Real
-from typing import Any
+from collections.abc import Callable, Iterator
+from numbers import Integral
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from art.attacks.attack import Attack
 from art.attacks.evasion import AutoAttack
 
-from art_ext.attacks import ThreatAttack
-from art_ext.estimator import Network, borrowed
+from art_ext.evaluation.predictions import device_of, in_eval_mode
 from art_ext.inputs import as_array
-from art_ext.threats import Delta, Threat
+
+
+class Attacked(NamedTuple):
+    """An attack's float32 images and, where it tells them, its passes and its estimator's classes for them."""
+
+    x_adv: np.ndarray
+    gradient_passes: Any = np.nan
+    forward_passes: Any = np.nan
+    prediction: np.ndarray | None = None
+
+
+def is_ours(attack: Any) -> bool:
+    return hasattr(attack, "threat_for") and hasattr(attack, "run")
+
+
+def is_images(attack: Any) -> bool:
+    return isinstance(attack, np.ndarray | torch.Tensor)
 
 
 def is_targeted(attack: Any) -> bool:
@@ -19,41 +36,73 @@ def is_targeted(attack: Any) -> bool:
     return bool(getattr(attack, "targeted", False)) and not isinstance(attack, AutoAttack)
 
 
-def threat_of(attack: Any, x: np.ndarray) -> Threat | None:
-    """The budget of one of our attacks or of an L∞ attack; None where it is unknown."""
-    if isinstance(attack, ThreatAttack):
-        return attack.threat_for(x)
-    eps = getattr(attack, "eps", None)
-    if getattr(attack, "norm", None) in (np.inf, "inf") and isinstance(eps, Real) and np.isfinite(float(eps)):
-        return Delta(float(eps))
-    return None
+def with_members(attack: Any) -> Iterator[Any]:
+    """The attack and, if it is an ensemble, all the attacks in it."""
+    yield attack
+    for member in attack.attacks if isinstance(attack, AutoAttack) else ():
+        yield from with_members(member)
 
 
-def run_attack(attack: Any, model: Network, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, Any, Any]:
-    """The attack's images as float32, and its gradient and forward passes, which are NaN if unknown."""
-    attack = _quiet_copy(attack)
-    if isinstance(attack, ThreatAttack):
+def batch_sizes(attack: Any) -> list[int]:
+    """Those that the attack and its members were given."""
+    sizes = (getattr(member, "batch_size", None) for member in with_members(attack))
+    return [int(size) for size in sizes if isinstance(size, Integral)]
+
+
+def call_on_arrays(function: Callable[..., Any], device: torch.device, *arrays: np.ndarray) -> np.ndarray:
+    """A user's function gets copies as NumPy arrays or, if it is written for PyTorch, as tensors."""
+    try:
+        return as_array(function(*(array.copy() for array in arrays)))
+    except (TypeError, AttributeError, NotImplementedError):
+        # Raised from here, an error also shows what went wrong with the arrays.
+        return as_array(function(*(torch.tensor(array, device=device) for array in arrays)))
+
+
+def run_attack(
+    attack: Any, classifier: Any, x: np.ndarray, y: np.ndarray, positions: np.ndarray, batch_size: int
+) -> Attacked:
+    """:param batch_size: The most images that a function is given at once."""
+    if is_ours(attack):
         result = attack.run(x, y)
-        return result.x_adv, result.gradient_passes, result.forward_passes
-    # Some of ART's attacks take no other form of label.
-    one_hot = (y[:, None] == np.arange(model.estimator.nb_classes)).astype(np.float32)
-    with borrowed(model.estimator):
-        x_adv = as_array(attack.generate(x=x.astype(np.float32), y=one_hot))
-    if x_adv.shape != x.shape:
-        raise ValueError(f"{type(attack).__name__}.generate returned shape {x_adv.shape} for images {x.shape}.")
+        return Attacked(result.x_adv, result.gradient_passes, result.forward_passes, result.prediction)
+    x = x.astype(np.float32)
+    with in_eval_mode(classifier), in_eval_mode(getattr(attack, "estimator", None)):
+        if is_images(attack):
+            x_adv = _checked(as_array(attack[positions]), x)
+        elif hasattr(attack, "generate"):
+            # Some of ART's attacks take no other form of label.
+            one_hot = (y[:, None] == np.arange(classifier.nb_classes)).astype(np.float32)
+            x_adv = _checked(as_array(attack.generate(x=x, y=one_hot)), x)
+        else:
+            batches = (slice(start, start + batch_size) for start in range(0, len(x), batch_size))
+            device = device_of(classifier)
+            x_adv = np.concatenate([_checked(call_on_arrays(attack, device, x[b], y[b]), x[b]) for b in batches])
     with np.errstate(over="ignore"):
-        return x_adv.astype(np.float32), np.nan, np.nan
+        return Attacked(x_adv.astype(np.float32))
 
 
-def _quiet_copy(attack: Any) -> Any:
-    """A copy that shares the estimator. Some attacks keep state that must not reach the next shard."""
+def _checked(x_adv: np.ndarray, x: np.ndarray) -> np.ndarray:
+    if x_adv.shape != x.shape:
+        raise ValueError(f"The attack returned shape {x_adv.shape} for images {x.shape}. Return only the images.")
+    return x_adv
+
+
+def working_copy(attack: Any, batch_size: int | None) -> Any:
+    """A quiet copy that shares the estimator. Some attacks keep state that must not reach the next shard.
+
+    :param batch_size: Caps the attack's own.
+    """
+    if not hasattr(attack, "generate"):
+        return attack
     twin = copy.copy(attack)
     state = getattr(twin, "__dict__", {})
     for name, value in state.items():
         if isinstance(value, Attack):
-            state[name] = _quiet_copy(value)
+            state[name] = working_copy(value, batch_size)
         elif isinstance(value, list) and value and all(isinstance(item, Attack) for item in value):
-            state[name] = [_quiet_copy(item) for item in value]
+            state[name] = [working_copy(item, batch_size) for item in value]
         elif name == "verbose":
             state[name] = False
+    if batch_size is not None and hasattr(twin, "batch_size"):
+        twin.batch_size = min(twin.batch_size or batch_size, batch_size)
     return twin

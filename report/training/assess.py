@@ -11,9 +11,9 @@ from art.estimators.classification import PyTorchClassifier
 
 from art_ext import ComposedAttack
 from art_ext.attacks import PAPER_ATTACKS, ThreatAttack
+from art_ext.attributes import attributes
 from art_ext.data import load_cifar10
 from art_ext.estimator import predict_labels
-from art_ext.evaluation.identity import describe
 from art_ext.evaluation.shards import Arrays, run_shards
 from art_ext.models import CIFAR10_NETWORKS, cifar10_classifier
 from report.training.recipes import Recipe
@@ -39,11 +39,11 @@ def assess(network: PyTorchClassifier, recipe: Recipe, images: int, doubt: bool,
     """
     x, y = (values[FIRST_IMAGE:] for values in load_cifar10(count=FIRST_IMAGE + images))
     start, threat = cifar10_classifier(recipe.start), recipe.threat
-    settings = {"network": describe(network), "threat": repr(threat), "images": images}
+    settings = {"network": attributes(network), "threat": repr(threat), "images": images}
 
-    def survivors(name: str, judge: PyTorchClassifier, attack: ThreatAttack, among: np.ndarray) -> np.ndarray:
+    def survivors(name: str, classifier: PyTorchClassifier, attack: ThreatAttack, among: np.ndarray) -> np.ndarray:
         def compute(rows: Any) -> Arrays:
-            return {"kept": predict_labels(judge, attack.generate(x[rows], y[rows])) == y[rows]}
+            return {"kept": predict_labels(classifier, attack.generate(x[rows], y[rows])) == y[rows]}
 
         chosen, size = np.flatnonzero(among), DOUBT_SHARD_SIZE if name in DOUBTS else SHARD_SIZE
         shards = {f"{name} {first}": chosen[first : first + size] for first in range(0, len(chosen), size)}
