@@ -39,9 +39,12 @@ bench: ## Measure strength and speed beside other libraries (options in ARGS)
 	$(PYTHON) -m benchmarks.attacks $(ARGS)
 	$(PYTHON) -m benchmarks.autoattack
 	$(PYTHON) -m benchmarks.release
+	$(PYTHON) -m benchmarks.visibility
+	$(PYTHON) -m benchmarks.threats
 	$(PYTHON) -m benchmarks.scaling
 	$(PYTHON) -m benchmarks.calls
 	$(PYTHON) -m benchmarks.scale_out
+	$(PYTHON) -m benchmarks.study
 
 test: ## Run the tests
 	$(call install,-e ".[test]")

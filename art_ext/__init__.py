@@ -15,7 +15,7 @@ from art_ext.attacks import (
     StAdvAttack,
     auto_attack,
 )
-from art_ext.evaluation import Evaluation, SanityWarning, evaluate
+from art_ext.evaluation import Evaluation, SanityWarning, evaluate, sweep
 from art_ext.threats import Affine, Color, Delta, Flow, Stage, Threat
 from art_ext.training import CollapseWarning, ComposedTrainer
 from art_ext.version import __version__
@@ -46,4 +46,5 @@ __all__ = [
     "__version__",
     "auto_attack",
     "evaluate",
+    "sweep",
 ]

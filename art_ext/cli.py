@@ -16,18 +16,19 @@ import matplotlib.pyplot as plt
 import torch
 
 from art_ext import plots
-from art_ext.attacks import ComposedAttack
+from art_ext.attacks import ComposedAttack, PerceptualAttack
 from art_ext.data import ImageFolder, image_folder
 from art_ext.estimator import check_estimator, default_batch_size
 from art_ext.evaluation import Evaluation, SanityWarning, evaluate, write_records
 from art_ext.evaluation.escaping import one_line
 from art_ext.metrics.table import DEFAULT_METRICS, metric_columns
 from art_ext.models import NASNET, describe_device, imagenet_classifier, torch_classifier
-from art_ext.threats import Affine, Delta, Flow, Threat
+from art_ext.threats import Affine, Color, Delta, Flow, Threat
 
 BATCHES_PER_SHARD = 4
 """Few enough that progress shows and an interruption loses little."""
 IMAGENET_CLASSES = 1000
+COLOR_FRACTIONS = ("saturation", "brightness", "contrast")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -63,9 +64,16 @@ def _parser() -> argparse.ArgumentParser:
     add("--labels", type=Path, help="a CSV file with the columns file and label")
     add("--classes", nargs="+", help="the model's class names in label order")
     add("--eps", type=number, default=0, help="the addition's bound, for pixels in [0, 1], such as 2/255")
+    add("--norm", choices=("inf", "2"), default="inf", help="the norm in which --eps bounds the addition")
     add("--flow", type=number, default=0, help="the flow's bound in pixels")
+    add("--spacing", type=int, default=1, help="pixels between the flow's free vectors; more is smoother")
     add("--degrees", type=number, default=0, help="the rotation's bound")
     add("--shift", type=number, default=0, help="the shift's bound in pixels")
+    add("--hue", type=number, default=0, help="the bound on the turn of the hue, in degrees")
+    for name in COLOR_FRACTIONS:
+        add(f"--{name}", type=number, default=0, help=f"the bound on the change of {name}, as a fraction")
+    for name, label in (("ssim", "1 - SSIM"), ("lpips", "LPIPS")):
+        add(f"--{name}-budget", type=number, help=f"count only successes within this {label}")
     add("--metrics", nargs="+", default=DEFAULT_METRICS, help=f"default: {' '.join(DEFAULT_METRICS)}")
     add("--size", type=int, help="the images' side; by default the model's")
     add("--mean", type=number, nargs="+", default=0, help="with --std, normalises for a bare torch module")
@@ -100,12 +108,15 @@ def _evaluate(options: argparse.Namespace) -> None:
         options.images, options.size or tuple(size), options.labels, classes=classes, grey=channels == 1
     )
     settings = {"max_iter": options.max_iter, "batch_size": options.batch_size}
+    kind: Any = ComposedAttack
+    if budgets := _distortion_budgets(options):
+        kind, settings = PerceptualAttack, settings | {"metric": list(budgets), "budget": budgets}
     batch_size = options.batch_size or default_batch_size(first.device, (channels, *(images.size or size)))
     print(f"{len(images)} images, {name}, on {describe_device(first.device)}", flush=True)
     evaluation = evaluate(
         models,
         images,
-        attacks=lambda classifier: {name: ComposedAttack(classifier, threat, **settings)},
+        attacks=lambda classifier: {name: kind(classifier, threat, **settings)},
         metrics=metrics,
         shard_size=BATCHES_PER_SHARD * batch_size,
         folder=options.out,
@@ -120,20 +131,36 @@ def _evaluate(options: argparse.Namespace) -> None:
 
 def _threat(options: argparse.Namespace) -> tuple[str, Threat]:
     """The attack's name, which tells its budgets, and its threat."""
-    if not 0 <= options.eps < 1:
+    is_l2 = options.norm == "2"
+    if options.eps >= 1 and not is_l2:
         raise ValueError(f"--eps is for pixels in [0, 1], such as 8/255, got {options.eps:g}.")
-    budgets = {"flow {:g}": options.flow, "turn {:g}": options.degrees, "shift {:g}": options.shift}
-    names = [text.format(size) for text, size in ({"δ {:g}/255": 255 * options.eps} | budgets).items() if size]
-    for flag in ("flow", "degrees", "shift"):
-        if getattr(options, flag) < 0:
-            raise ValueError(f"--{flag} is a budget, so it must be 0 or more, got {getattr(options, flag):g}.")
-    if not names:
-        raise ValueError("Give a budget: --eps, --flow, --degrees or --shift.")
-    stages: list[Threat] = [Delta(options.eps)] if options.eps else []
-    stages += [Flow(options.flow)] if options.flow else []
-    stages += [Affine(options.degrees, options.shift)] if options.degrees or options.shift else []
-    steps = f", {options.max_iter} steps" if options.max_iter else ""
-    return " + ".join(names) + steps, reduce(rshift, stages)
+    sizes = {flag: getattr(options, flag) for flag in ("hue", *COLOR_FRACTIONS, "eps", "flow", "degrees", "shift")}
+    for flag, size in sizes.items():
+        if size < 0:
+            raise ValueError(f"--{flag} is a budget, so it must be 0 or more, got {size:g}.")
+    if options.spacing != 1 and not options.flow:
+        raise ValueError("--spacing smooths a flow. Give its budget with --flow.")
+    labels = {flag: f"{flag} {size:g}" for flag, size in sizes.items()}
+    labels["eps"] = f"δ L2 {options.eps:g}" if is_l2 else f"δ {255 * options.eps:g}/255"
+    labels["flow"] += f" every {options.spacing}" * (options.spacing != 1)
+    labels["degrees"] = f"turn {options.degrees:g}"
+    stages = [
+        Color(options.hue, options.saturation, options.brightness, options.contrast),
+        Delta(options.eps, float(options.norm)),
+        Flow(options.flow, options.spacing),
+        Affine(options.degrees, options.shift),
+    ]
+    if not any(sizes.values()):
+        raise ValueError("Give a budget, such as --eps, --flow, --degrees, --shift or --hue.")
+    limits = [f", {name} within {size:g}" for name, size in _distortion_budgets(options).items()]
+    limits += [f", {options.max_iter} steps"] * bool(options.max_iter)
+    name = " + ".join(labels[flag] for flag, size in sizes.items() if size) + "".join(limits)
+    return name, reduce(rshift, [stage for stage in stages if not stage.is_off])
+
+
+def _distortion_budgets(options: argparse.Namespace) -> dict[str, float]:
+    given = {"ssim": options.ssim_budget, "lpips": options.lpips_budget}
+    return {name: size for name, size in given.items() if size is not None}
 
 
 def _classifier(name: str, options: argparse.Namespace) -> Any:

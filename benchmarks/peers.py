@@ -6,17 +6,18 @@ from collections.abc import Callable
 from functools import partial
 from types import ModuleType
 from typing import Any
-from unittest.mock import patch
+from unittest.mock import MagicMock, patch
 
 import numpy as np
 import torch
-from art.attacks.evasion import AutoProjectedGradientDescent
+from art.attacks.evasion import AutoProjectedGradientDescent, CompositeAdversarialAttackPyTorch
 from art.estimators.classification import PyTorchClassifier
 from torch import Tensor, nn
 from torch.nn import functional
 
 from art_ext import Affine, metrics
 from art_ext.estimator import default_batch_size
+from art_ext.metrics.learned import Lpips
 from art_ext.metrics.objectives import BORDER_WEIGHT
 from art_ext.threats import PixelRange
 from benchmarks.measure import Attack
@@ -122,6 +123,40 @@ def paper_library(classifier: PyTorchClassifier, name: str) -> Attack:
     settings = {"num_iterations": (20, 500), "signed": False, "verbose": False, "optimizer": torch.optim.Adam}
     settings["optimizer_kwargs"] = {"lr": 0.001 if "+" in name else 0.01}
     return _with_aligned_corners(classifier, lambda x, y: attack.attack(x, y, **settings)(x))
+
+
+def composite(classifier: PyTorchClassifier) -> Attack:
+    """ART's default bounds. It calls the model without the estimator's preprocessing, so that goes into the model."""
+    bare = PyTorchClassifier(network(classifier), classifier.loss, classifier.input_shape, 10, clip_values=(0, 1))
+    size = default_batch_size(classifier.device, classifier.input_shape)
+    attack = CompositeAdversarialAttackPyTorch(bare, batch_size=size, verbose=False)
+    return lambda x, y: attack.generate(x, np.eye(10)[y])
+
+
+class _LpipsFeatures(nn.Module):
+    """Features whose Euclidean distance is the square root of our LPIPS."""
+
+    def __init__(self, like: Tensor) -> None:
+        super().__init__()
+        self.lpips = Lpips(like, "vgg")
+
+    def features(self, x: Tensor) -> Tensor:
+        layers = zip(self.lpips.reference(x), self.lpips.weights, strict=True)
+        return torch.cat([(f * (w / f[0, 0].numel()).sqrt()[:, None, None]).flatten(1) for f, w in layers], 1)
+
+
+def perceptual_advex(classifier: PyTorchClassifier, name: str, budget: float) -> Attack:
+    """Laidlaw et al.'s LPA or PPGD with their defaults, on our LPIPS."""
+    # Of the libraries that it imports, the attacks use none.
+    absent = "robustness robustness.cifar_models.resnet robustness.datasets robustness.model_utils robustness.attacker"
+    for module in [*absent.split(), "advex_uar.common", "torchvision.models.utils", "perceptual_advex.datasets"]:
+        sys.modules.setdefault(module, MagicMock())
+    from perceptual_advex import distances, perceptual_attacks
+
+    distances.normalize_flatten_features = perceptual_attacks.normalize_flatten_features = lambda features: features
+    features = _LpipsFeatures(torch.empty(1, *classifier.input_shape, device=classifier.device))
+    kind = {"LPA": perceptual_attacks.LagrangePerceptualAttack, "PPGD": perceptual_attacks.PerceptualPGDAttack}[name]
+    return batched(classifier, kind(network(classifier), bound=budget**0.5, lpips_model=features))
 
 
 def _adv_lib() -> Any:

@@ -44,6 +44,16 @@ def test_one_command_leaves_a_study_and_the_next_adds_to_it(tmp_path, capsys):
     assert "my\\_networks:wrapped" in (tmp_path / "study" / "accuracy.tex").read_text()
 
 
+def test_colour_l2_a_smooth_flow_and_a_budget_of_distortion():
+    threat = "--brightness 0.1 --hue 5 --eps 0.01 --norm 2 --flow 0.5 --spacing 4"
+    assert main(f"{COMMAND} flow_roughness {threat} --ssim-budget 0.001 --max-iter 60".split()) == 0
+    records = read_records("study/records.csv")
+    assert records["attack"][0] == "hue 5 + brightness 0.1 + δ L2 0.01 + flow 0.5 every 4, ssim within 0.001, 60 steps"
+    assert records["success"].tolist() == [False, True, True, False]
+    assert (1 - records["ssim"]).max() <= 0.001
+    assert records["flow_roughness"].notna().all()
+
+
 @pytest.mark.parametrize(
     ("mistake", "cause"),
     [

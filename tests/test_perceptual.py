@@ -96,3 +96,44 @@ def test_allowing_a_pose_as_well_does_not_make_the_result_louder(data_folder):
     )
     part, whole = (np.median(1 - metrics.ssim(x, x_adv)) for x_adv in results)
     assert whole < 1.2 * part
+
+
+def test_a_budget_on_a_linear_model_breaks_what_the_closed_form_allows_in_few_steps():
+    classifier, x, y, gaps, slopes = linear(10, count=64)
+    nearest = (gaps / np.linalg.norm(slopes, axis=2).clip(min=1e-9)).min(1)
+    budget = float(np.median(nearest))
+    result, least = (PerceptualAttack(classifier, Delta(1.0), l2, b).run(x, y) for b in (budget, None))
+    clear = np.abs(nearest / budget - 1) > 0.05
+    np.testing.assert_array_equal(result.success[clear], (nearest < budget)[clear])
+    assert metrics.l2(x, result.x_adv).max() <= budget
+    np.testing.assert_array_equal(result.x_adv[~result.success], x[~result.success])
+    np.testing.assert_array_equal(classifier.predict(result.x_adv).argmax(1), result.prediction)
+    assert result.gradient_passes.sum() < least.gradient_passes.sum() / 3
+
+
+def test_a_success_is_within_each_of_several_budgets():
+    def l8(x, x_adv):
+        return (x_adv - x).flatten(1).norm(8, dim=1)
+
+    classifier, x, y = toy(32)
+    threat = Delta(0.1) >> Flow(0.5)
+    alone = PerceptualAttack(classifier, threat, "ssim", budget=2e-4).run(x, y)
+    limit = float(np.median(l8(*map(torch.from_numpy, (x, alone.x_adv)))[alone.success]))
+    both = PerceptualAttack(classifier, threat, ["ssim", l8], {"ssim": 2e-4, l8: limit}).run(x, y)
+    assert alone.success.sum() / 2 < both.success.sum() <= alone.success.sum() < len(x)
+    assert (1 - metrics.ssim(x, both.x_adv)).max() <= 2e-4
+    assert l8(*map(torch.from_numpy, (x, both.x_adv))).max() <= limit
+
+
+@pytest.mark.parametrize(
+    ("metric", "budget", "cause"),
+    [
+        ("ssim", -0.01, "above zero"),
+        ("ssim", 0.99, "1 - SSIM"),
+        (["ssim", "lpips"], 0.01, "none for 'lpips'"),
+        ("ssim", {"ssim": 0.01, "psnr": 30}, "psnr"),
+    ],
+)
+def test_a_wrong_budget_is_named(metric, budget, cause):
+    with pytest.raises(ValueError, match=cause):
+        PerceptualAttack(toy(1)[0], Delta(0.1), metric, budget)

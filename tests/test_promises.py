@@ -59,7 +59,7 @@ def test_a_survivor_is_the_best_attempt_that_the_model_saw(kind):
     classifier, x, y = toy(1)
     seen = []
     hook = classifier.model.register_forward_hook(lambda _, args, __: seen.append(args[0].detach().numpy().copy()))
-    result = KINDS[kind](classifier, Delta(1e-4) >> Flow(1e-3)).run(x, y)
+    result = KINDS[kind](classifier, Delta(1e-4) >> Flow(1e-3), batch_size=1).run(x, y)
     hook.remove()
     seen = np.concatenate(seen)
     if kind == "fixed":

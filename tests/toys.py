@@ -9,7 +9,7 @@ import torch
 from art.estimators.classification import PyTorchClassifier
 from torch import nn
 
-from art_ext import Affine, ComposedAttack, Delta, Flow, PerceptualAttack, Stage
+from art_ext import Affine, Color, ComposedAttack, Delta, Flow, PerceptualAttack, Stage
 
 SHAPE = (3, 12, 16)
 DEVICES = ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)]
@@ -41,6 +41,7 @@ THREATS = {
     "flow": Flow(0.04),
     "affine": Affine(2, 0.2, 0.02, 2),
     "all": Delta(0.6 / 255) >> Flow(0.02) >> Affine(0.5, 0.05),
+    "new": Color(1, 0.01, 0.002, 0.01) >> Delta(0.03, norm=2) >> Flow(0.03, spacing=4),
     "user": Brightness(0.01, 0.02) >> Delta(1 / 255),
 }
 

@@ -11,7 +11,7 @@ import torch
 from art_ext.image_format import ImageFormat
 from art_ext.inputs import as_array
 from art_ext.saving import save_images
-from art_ext.threats import Threat
+from art_ext.threats import Flow, Threat
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +41,19 @@ class AttackResult:
     mask: np.ndarray | None = field(repr=False)
     device: torch.device = field(repr=False)
     batch_size: int = field(repr=False)
+
+    @property
+    def flow(self) -> np.ndarray:
+        """The offset of every pixel under the threat's `Flow`, (N, 2, H, W): zero without one, the sum of several."""
+        height, width = self.image_format.image_shape[1:]
+        total = np.zeros((len(self.x_adv), 2, height, width), np.float32)
+        for stage, values in zip(self.threat.stages, self.params, strict=True):
+            if isinstance(stage, Flow):
+                params = torch.from_numpy(values)
+                total += stage.field(
+                    self.image_format.inward(params) if stage.pixelwise else params, height, width
+                ).numpy()
+        return total
 
     def replay(self, x: Any) -> np.ndarray:
         """Apply `params` to `x`. For the images that were attacked, that gives `x_adv`."""

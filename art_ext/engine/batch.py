@@ -35,7 +35,9 @@ class Scorer(Protocol):
 
 def batch_sizes(most: int) -> list[int]:
     """The few sizes that a batch is rounded up to. Libraries prepare their kernels anew for every size."""
-    return sorted({max(1, int(most * share)) for share in (1, 3 / 4, 1 / 2, 1 / 4, 1 / 8, 1 / 16, 0)} | {min(2, most)})
+    # Where images are small, PyTorch takes longer over one than over two.
+    least = {2} if most >= 32 else {1, min(2, most)}
+    return sorted({max(1, int(most * share)) for share in (1, 3 / 4, 1 / 2, 1 / 4, 1 / 8, 1 / 16)} | least)
 
 
 def steps_per_look(device: torch.device) -> int:

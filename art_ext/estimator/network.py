@@ -149,6 +149,7 @@ class Network:
             with torch.no_grad(), seeded(self.device, 0):
                 return self.logits(images)[:1]
 
+        assert self.outputs  # Found first, since that too draws random numbers.
         beside_other, beside_twin, again = map(first_row, (self.sample, self.twins, self.twins))
         if not self.averages_noise and self.agree(beside_twin, again) and not self.agree(beside_twin, beside_other):
             raise _batch_error("an image scores differently beside another one")

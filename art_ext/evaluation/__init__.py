@@ -6,6 +6,7 @@ from art_ext.evaluation.result import Evaluation, IncompleteEvaluationError
 from art_ext.evaluation.runner import evaluate
 from art_ext.evaluation.sanity import SanityWarning
 from art_ext.evaluation.summary import Summary, summarise
+from art_ext.evaluation.sweep import sweep
 
 __all__ = [
     "Evaluation",
@@ -16,5 +17,6 @@ __all__ = [
     "evaluate",
     "read_records",
     "summarise",
+    "sweep",
     "write_records",
 ]

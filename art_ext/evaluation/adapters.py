@@ -15,12 +15,13 @@ from art_ext.inputs import as_array
 
 
 class Attacked(NamedTuple):
-    """An attack's float32 images and, where it tells them, its passes and its estimator's classes for them."""
+    """An attack's float32 images and, where it tells them, its passes, its estimator's classes and its flow."""
 
     x_adv: np.ndarray
     gradient_passes: Any = np.nan
     forward_passes: Any = np.nan
     prediction: np.ndarray | None = None
+    flow: np.ndarray | None = None
 
 
 def is_ours(attack: Any) -> bool:
@@ -64,7 +65,7 @@ def run_attack(
     """:param batch_size: The most images that a function is given at once."""
     if is_ours(attack):
         result = attack.run(x, y)
-        return Attacked(result.x_adv, result.gradient_passes, result.forward_passes, result.prediction)
+        return Attacked(result.x_adv, result.gradient_passes, result.forward_passes, result.prediction, result.flow)
     x = x.astype(np.float32)
     with in_eval_mode(classifier), in_eval_mode(getattr(attack, "estimator", None)):
         if is_images(attack):

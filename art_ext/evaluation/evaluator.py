@@ -26,7 +26,7 @@ from art_ext.evaluation.transfer import is_transfer
 from art_ext.identity import Identity, changed_paths, identify_model, identify_threat, probe_images, response, rounding
 from art_ext.image_format import RANGE_TOLERANCE, ImageFormat
 from art_ext.inputs import as_array
-from art_ext.metrics.table import METRICS
+from art_ext.metrics.table import METRICS, metric_of
 from art_ext.randomness import seeded
 
 CLASSIFIER = "classifier"
@@ -205,7 +205,7 @@ class Evaluator:
                 by_noise[rows] = (classify(self.classifier, noisy, self.batch_size)[0] == goal[rows]) == targeted
             if success.all() or 2 * by_noise[rows].sum() < success[rows].sum():
                 break
-        return images, self._measure(originals, images) | {
+        return images, self._measure(originals, images, result.flow) | {
             "prediction": prediction,
             "success": success,
             "seconds": seconds / len(images),
@@ -235,10 +235,16 @@ class Evaluator:
         faults = ["nan", "projected" if ball and ball.norm else "overshot", "clipped", "unchanged"]
         return x_adv, np.select([~finite.ravel(), beyond, outside, unchanged], faults, "ok")
 
-    def _measure(self, x: np.ndarray, x_adv: np.ndarray) -> dict[str, Any]:
+    def _measure(self, x: np.ndarray, x_adv: np.ndarray, flow: np.ndarray | None = None) -> dict[str, Any]:
         batches = [slice(start, start + self.batch_size) for start in range(0, len(x), self.batch_size)]
+
+        def measured(column: str) -> Any:
+            if metric_of(column).of_flow:
+                return np.nan if flow is None else METRICS[column].function(flow)
+            return np.concatenate([self._metric(column, x[rows], x_adv[rows]) for rows in batches])
+
         with torch.no_grad():
-            return {c: np.concatenate([self._metric(c, x[b], x_adv[b]) for b in batches]) for c in self.options.metrics}
+            return {column: measured(column) for column in self.options.metrics}
 
     def _metric(self, column: str, x: np.ndarray, x_adv: np.ndarray) -> np.ndarray:
         if (own := self.options.metrics[column]) is not None:
@@ -269,7 +275,7 @@ class Evaluator:
             "transfer": name in self._transfers,
             # An array may come from any model, and a budget of distortion may be out of reach.
             "may_fail": adapters.is_images(attack) or getattr(attack, "budget", None) is not None,
-            "goal": f"{targeted} {getattr(attack, 'levels', None)} {getattr(attack, 'savable', False)}",
+            "goal": f"{targeted} {getattr(attack, 'levels', None)}",
             "threat": None if stages is None else budgets.outline(stages, self.image_format),
         }
         return AttackProfile(targeted, traits, fingerprints(attack) if adapters.is_images(attack) else None)

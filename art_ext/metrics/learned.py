@@ -56,7 +56,7 @@ class Lpips:
         if like.shape[1] not in (1, 3):
             raise ValueError(f"LPIPS needs grey or RGB images, got {like.shape[1]} channels. Use ssim instead.")
         self._network = _network(net, like.device)
-        self._weights = [layer.model[-1].weight.flatten() for layer in self._network.lins]
+        self.weights = [layer.model[-1].weight.flatten() for layer in self._network.lins]
 
     def reference(self, x: Tensor) -> list[Tensor]:
         from lpips import normalize_tensor
@@ -67,7 +67,7 @@ class Lpips:
             return [normalize_tensor(layer) for layer in self._network.net(scaled)]
 
     def distance(self, reference: list[Tensor], x_adv: Tensor) -> Tensor:
-        layers = zip(reference, self.reference(x_adv), self._weights, strict=True)
+        layers = zip(reference, self.reference(x_adv), self.weights, strict=True)
         return torch.stack([((a - b).square().mean((2, 3)) * w).sum(1) for a, b, w in layers]).sum(0)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from art_ext.metrics import learned, norms, structural
+from art_ext.metrics import flows, learned, norms, structural
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,7 @@ class Metric:
     """How a column is computed, and how tables and plots show it.
 
     :param least_side: The fewest rows and columns that an image may have.
+    :param of_flow: Whether the function takes an attack's flow instead of two images.
     """
 
     function: Callable[..., Any]
@@ -21,6 +22,7 @@ class Metric:
     larger_is_quieter: bool = False
     needs_range: bool = True
     least_side: int = 1
+    of_flow: bool = False
 
 
 METRICS = {
@@ -30,6 +32,7 @@ METRICS = {
     "l2": Metric(norms.l2, "L2", needs_range=False),
     "linf": Metric(norms.linf, "L∞", needs_range=False),
     "psnr": Metric(norms.psnr, "PSNR (dB)", larger_is_quieter=True),
+    "flow_roughness": Metric(flows.flow_roughness, "Flow roughness (px)", needs_range=False, of_flow=True),
 }
 DEFAULT_METRICS = ("ssim", "lpips", "l2", "linf", "psnr")
 

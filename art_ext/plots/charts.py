@@ -1,6 +1,7 @@
 """Charts of the records of an evaluation."""
 
 import itertools
+from collections.abc import Mapping
 from typing import cast
 
 import matplotlib.pyplot as plt
@@ -55,6 +56,21 @@ def accuracy_curve(records: pd.DataFrame, metric: str = "ssim", *, ax: Axes | No
         ax.figure.legend(lines, labels, fontsize="small", loc="outside lower center")
     else:
         ax.legend(lines, labels, fontsize="small", framealpha=0.7)
+    return cast(Figure, ax.figure)
+
+
+def budget_curve(sweeps: pd.DataFrame | Mapping[str, pd.DataFrame], *, ax: Axes | None = None) -> Figure:
+    """Robust accuracy against the scale of the budget, with 95% Wilson bands, from one `sweep` or several by name."""
+    tables = {"": sweeps} if isinstance(sweeps, pd.DataFrame) else sweeps
+    ax = ax or plt.figure(figsize=(5.5, 3.4), layout="constrained").add_subplot()
+    lines = []
+    for table, colour, style in zip(tables.values(), _colours(len(tables)), itertools.cycle(LINE_STYLES)):
+        ax.fill_between(table["scale"], 100 * table["low"], 100 * table["high"], color=colour, alpha=0.1, linewidth=0)
+        lines += ax.plot(table["scale"], 100 * table["robust_accuracy"], style, marker="o", markersize=3, color=colour)
+    ax.set(xlabel="Scale of the budget", ylim=(-2, 102), ylabel="Accuracy (%)")
+    if not isinstance(sweeps, pd.DataFrame):
+        ax.legend(lines, [wrapped(name, LABEL_SIZE, 2 * LABEL_WIDTH) for name in tables], fontsize="small")
+    sns.despine(ax=ax)
     return cast(Figure, ax.figure)
 
 
