@@ -45,6 +45,7 @@ bench: ## Measure strength and speed beside other libraries (options in ARGS)
 	$(PYTHON) -m benchmarks.calls
 	$(PYTHON) -m benchmarks.scale_out
 	$(PYTHON) -m benchmarks.study
+	$(PYTHON) -m benchmarks.training
 
 test: ## Run the tests
 	$(call install,-e ".[test]")

@@ -125,11 +125,15 @@ def paper_library(classifier: PyTorchClassifier, name: str) -> Attack:
     return _with_aligned_corners(classifier, lambda x, y: attack.attack(x, y, **settings)(x))
 
 
-def composite(classifier: PyTorchClassifier) -> Attack:
-    """ART's default bounds. It calls the model without the estimator's preprocessing, so that goes into the model."""
+def composite(classifier: PyTorchClassifier, share: float) -> Attack:
+    """With a share of its default bounds. It skips the estimator's preprocessing, so that goes into the model."""
     bare = PyTorchClassifier(network(classifier), classifier.loss, classifier.input_shape, 10, clip_values=(0, 1))
     size = default_batch_size(classifier.device, classifier.input_shape)
-    attack = CompositeAdversarialAttackPyTorch(bare, batch_size=size, verbose=False)
+    usual = {"hue": (0, np.pi), "sat": (1, 0.3), "rot": (0, 10), "bri": (0, 0.2), "con": (1, 0.3), "pgd": (0, EPS)}
+    bounds: dict[str, Any] = {
+        f"{name}_epsilon": (rest - share * most, rest + share * most) for name, (rest, most) in usual.items()
+    }
+    attack = CompositeAdversarialAttackPyTorch(bare, batch_size=size, verbose=False, **bounds)
     return lambda x, y: attack.generate(x, np.eye(10)[y])
 
 

@@ -15,6 +15,8 @@ from benchmarks.attacks import FIRST_IMAGE
 from benchmarks.measure import Run, measure, show
 
 COMPOSITE = Color(180, 0.3, 0.2, 0.3) >> Affine(10) >> Delta(peers.EPS)
+"""ART's default bounds, under which no image survives either attack. So the benchmark takes a share of them."""
+SHARE = 0.25
 THREE = Delta(peers.EPS / 4) >> Flow(peers.PIXELS / 4) >> Affine(peers.DEGREES / 4, peers.PIXELS / 4)
 FOUR = Color(5, 0.03, 0.01, 0.03) >> THREE
 FIVE = FOUR >> Flow(peers.PIXELS / 4, spacing=8)
@@ -32,8 +34,8 @@ class Bench:
         return measure(self.classifier, attack.generate, self.x[:count], self.y[:count])
 
     def composite(self, count: int) -> dict[str, Any]:
-        ours = self.ours(COMPOSITE, count)
-        peer = measure(self.classifier, peers.composite(self.classifier), self.x[:count], self.y[:count])
+        ours = self.ours(COMPOSITE * SHARE, count)
+        peer = measure(self.classifier, peers.composite(self.classifier, SHARE), self.x[:count], self.y[:count])
         return {
             "Network": self.network,
             "Images": len(ours.x_adv),
@@ -65,13 +67,13 @@ class Bench:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=FIRST_IMAGE, help="the first test image")
-    parser.add_argument("--images", type=int, default=256)
+    parser.add_argument("--images", type=int, default=1000)
     parser.add_argument("--slow-images", type=int, default=64, help="for ART's attack and for many stages")
     args = parser.parse_args()
-    benches = [Bench(network, args.first, args.images) for network in ("delta", "stadv_delta")]
-    show("Colour, rotation and δ, ours / ART's composite attack", [b.composite(args.slow_images) for b in benches])
-    show("Small budgets on stadv_delta, so that many images survive", list(benches[1].stages(args.slow_images)))
-    show("Ten scales on stadv_delta, sweep / ten runs", [benches[1].scales(Delta(peers.EPS))])
+    bench = Bench("stadv_delta", args.first, max(args.images, args.slow_images))
+    show("Colour, rotation and δ, ours / ART's composite attack", [bench.composite(args.slow_images)])
+    show("Small budgets on stadv_delta, so that many images survive", list(bench.stages(args.slow_images)))
+    show("Ten scales on stadv_delta, sweep / ten runs", [bench.scales(Delta(peers.EPS))])
 
 
 if __name__ == "__main__":

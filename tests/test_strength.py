@@ -130,9 +130,8 @@ def test_a_larger_budget_is_never_weaker():
 @pytest.mark.parametrize("name", ["wong_mnist", "trades_mnist"])
 def test_no_more_survivors_than_autoattack_on_networks_that_others_trained(data_folder, name):
     case = CASES[name]
-    x, y = (values[:150] for values in case.load())
-    result = DeltaAttack(case.classifier(), case.eps).run(x, y)
-    assert (~result.success).sum() <= stored(name).survived[:150].sum()
+    result = DeltaAttack(case.classifier(), case.eps).run(*case.load())
+    assert (~result.success).sum() <= stored(name).survived.sum()
 
 
 def test_a_zero_budget_switches_a_stage_off():

@@ -109,7 +109,7 @@ class _Pool:
         allowance = np.zeros_like(steps)
         if phase.stepper.wants_gradient:
             # Earlier lanes have the first call on an image's gradient steps. A lane's last look needs none.
-            allowance = np.clip(left - (steps.cumsum(1) - steps), 0, steps)
+            allowance = np.clip(left - (steps.cumsum(1) - steps), 0, np.maximum(steps - phase.ends_blind, 0))
             required = phase.required & (np.arange(steps.shape[1]) == 0)
             steps = np.minimum(steps, allowance + ((allowance > 0) | required))
         images_in, ranks = steps.nonzero()

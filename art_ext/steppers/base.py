@@ -131,6 +131,8 @@ class Phase(ABC):
     takes = SURVIVING
     required = False
     """Whether an image with no gradient steps left still gets one look in its first lane."""
+    ends_blind = False
+    """Whether a lane's last look needs no gradient."""
     delay = 0
     """How many rows later the phase is served when no batch is full, so that more images gather for it."""
 

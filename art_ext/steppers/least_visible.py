@@ -20,7 +20,7 @@ STRETCH_LOOKS = 24
 ENOUGH = 0.96
 """The share of a budget at which a slide stops, which leaves room to stretch."""
 QUICK_SHARE, MIDDLE_SHARE = 0.08, 0.2
-HOPES = (4.0, 1.5, 1.15)
+HOPES = (6.0, 1.9, 1.3)
 """How many budgets an image may still use after the quick slide, the trials and the middle slide, and go on."""
 
 

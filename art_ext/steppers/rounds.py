@@ -159,7 +159,7 @@ class Squares(Round):
 class LastEffort(Descents):
     """Descents in the model's own precision. Where margins are unsure, every survivor starts the first of them."""
 
-    required = True
+    required = ends_blind = True
 
     def plan(self, images: State) -> Tensor:
         looks, unsure = super().plan(images), images.steering_error + images.safety

@@ -32,22 +32,24 @@ DESCENTS = (
     against(3, Lane(21, 1.0, start="pose", reach=0.03, trust=1.2)),
 )
 SMOOTHED = Lane(10, 1.0, momentum=0.4, noise=1.0, soft=0.2)
-LONG_SMOOTHED = replace(SMOOTHED, looks=100, doubt=0.08, proof=0.5)
+LONG_SMOOTHED = replace(SMOOTHED, looks=100, doubt=0.01, proof=0.5)
 # Every survivor is asked what a smoothed gradient promises. A short descent tests that, and where it gains
 # nothing, little follows. Lanes that are not soft are patches.
 ROUGH = (
     [Lane(1, 0.0, soft=0.5, reach=math.inf)],
     [replace(SMOOTHED, reach=0.01, trust=2.2, doubt=10.0)],
-    against(4, replace(SMOOTHED, looks=30, first=0.7, doubt=0.2, proof=8.0)),
-    [Lane(20, 0.2, 0.07, reach=0.003, doubt=0.25, proof=0.6)],
+    against(4, replace(SMOOTHED, looks=30, first=0.7, doubt=0.04, proof=8.0)),
+    [Lane(20, 0.2, 0.07, reach=0.003, doubt=0.12, proof=0.7)],
     [
         replace(LONG_SMOOTHED, start="random", noise=2.0, soft=0.1),
         replace(LONG_SMOOTHED, first=0.7, noise=0.5, soft=0.3),
         replace(LONG_SMOOTHED, start="random", rank=1),
     ],
-    [Lane(70, 0.25, 0.05, doubt=0.04, proof=0.3, streak=3.0)],
+    [Lane(70, 0.25, 0.05, proof=0.3, streak=3.0)],
     [Lane(300, 0.3, 0.04, streak=1.0)],
 )
+POSE_ROUGH = ([replace(SMOOTHED, reach=0.04)], [Lane(10, 0.2, 0.2, reach=0.02)], [Lane(40, 0.2, 0.2, streak=1.5)])
+"""Gradients in a pose mislead on any model, so that is no evidence. The looks at poses have answered it."""
 LAST_EFFORT = [
     Lane(12, 0.3, rank=NEAREST, reach=0.02),
     *against(2, Lane(50, 2.0, start="random", reach=0.012, trust=0.6)),
@@ -60,6 +62,7 @@ def schedule(problem: Problem, max_iter: int) -> list[Phase]:
     own = Descent(problem, "own") if problem.steering_error else descent
     gentle = Descents("gentle", descent, [GENTLE], min(1.0, max_iter / 2 / GENTLE.looks), least=2)
     phases: list[Phase] = [gentle] if max_iter > 2 else []
+    only_poses = bool(problem.space.is_pose.all())
     opening = OPENING if max_iter >= FEW_STEPS else HASTY_OPENING
     for effort in _laps(max_iter / STEPS_PER_SEARCH):
         phases += [Poses(looks, patience(problem, effort))] if looks.candidates else []
@@ -68,10 +71,10 @@ def schedule(problem: Problem, max_iter: int) -> list[Phase]:
             Descents("smoothed", smoothed, lanes, effort)
             if lanes[0].soft
             else Squares("patches", patches, lanes, effort)
-            for lanes in ROUGH
+            for lanes in (POSE_ROUGH if only_poses else ROUGH)
         ]
         phases += [*rough, LastEffort("last effort", own, LAST_EFFORT, effort)]
-    for dearest in rough[-2:]:
+    for dearest in rough[-1 if only_poses else -2 :]:
         dearest.is_last = True
     return [Clean(problem), *confirmations(problem, phases)]
 

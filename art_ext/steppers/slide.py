@@ -14,9 +14,9 @@ from art_ext.steppers.confirm import BothViews
 from art_ext.steppers.descent import dot
 from art_ext.steppers.state import State
 
-DAMPING = (0.65, 0.07)
-MOMENTUM = 0.45
-CURVATURE_MEMORY = 0.9
+DAMPING = (0.8, 0.07)
+MOMENTUM = 0.58
+CURVATURE_MEMORY = 0.7
 CURVATURE_FLOOR = 1e-2
 STRETCH_PRECISION = 1.02
 
