@@ -61,6 +61,8 @@ class BudgetAttack(ThreatAttack):
     def _solve(self, model: Model, problem: Problem, images: Iterator[State]) -> Iterator[State]:
         if not self.early_stop:
             constant = None if self.eps_step is None else [self._step(stage) for stage in problem.space.stages]
+            # Starts follow the weights: fresh at each step of a trainer, and the same on an unchanged model.
+            images = fixed.reseeded(images, model.network.checksum())
             return engine.run(model, [fixed.FixedSteps(problem, self.max_iter, constant)], images)
         if self.optimizer == "paper":
             schedule = [Clean(problem), *confirmations(problem, [paper.PaperSteps(problem, self.max_iter)])]

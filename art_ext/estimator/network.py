@@ -139,6 +139,14 @@ class Network:
         """The sample with its first image in every row."""
         return self.sample[:1].repeat(len(self.sample), 1, 1, 1)
 
+    def checksum(self) -> int:
+        """The sum of the weights' bit patterns. Integers add up exactly, so it is the same on any device."""
+        integers = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+        weights = [p.detach() for p in self.module.parameters() if p.is_floating_point() and p.layout == torch.strided]
+        patterns = [weight.view(integers[weight.itemsize]) for weight in weights]
+        sums = [bits.sum(dtype=bits.dtype).to(self.device, torch.int64) for bits in patterns]
+        return int(torch.stack(sums).sum()) if sums else 0
+
     def check_batch_norms(self) -> None:
         for module in self.module.modules():
             if isinstance(module, _BatchNorm) and (module.running_mean is None or module.training):

@@ -1,12 +1,13 @@
 """A fixed number of steps from a random start, for training and transfer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
 from art_ext.steppers.base import PHASES, Phase, Problem, Stepper, Trial, Verdict
+from art_ext.steppers.noise import mix
 from art_ext.steppers.state import State
 
 DEFAULT_STEPS = 10
@@ -15,7 +16,8 @@ DEFAULT_STEPS = 10
 class FixedDescent(Stepper):
     """Raises the cross-entropy. Steps that are not `constant` shrink linearly and add up to 2 √steps budgets."""
 
-    stops_early, needs, reports = False, ("lower", "upper"), ("point",)
+    stops_early, reports = False, ("point",)
+    needs: tuple[str, ...] = ("lower", "upper")
 
     def __init__(self, problem: Problem, steps: int, constant: Sequence[ArrayLike] | None, share: float) -> None:
         super().__init__(problem)
@@ -45,12 +47,25 @@ class FixedDescent(Stepper):
         return shrunk.clamp(-self.share, self.share)
 
 
+class DivergentDescent(FixedDescent):
+    """Raises the KL divergence from each image's `reference`, a distribution whose likeliest class is its label."""
+
+    needs = (*FixedDescent.needs, "reference")
+
+    def loss(self, slots: State, logits: Tensor) -> Tensor:
+        # Measured from the label's logit, the gradient survives where that class's probability rounds to one.
+        label = slots.label[:, None]
+        relative = (logits - logits.gather(1, label)).scatter(1, label, 0.0)
+        return (slots.reference * relative).sum(1) - relative.logsumexp(1)
+
+
 class FixedSteps(Phase):
     """Every image takes exactly `steps` steps and keeps its highest cross-entropy, whether or not it succeeds.
 
     :param constant: A step for each stage, as a share of its budget, or zero for steps that shrink.
     :param share: How much of the threat's budget to use.
     :param trust_last: Keep the last point unseen, which saves a forward pass.
+    :param descent: The stepper, which may raise another loss.
     """
 
     name = "fixed"
@@ -62,8 +77,9 @@ class FixedSteps(Phase):
         constant: Sequence[ArrayLike] | None = None,
         share: float = 1.0,
         trust_last: bool = False,
+        descent: type[FixedDescent] = FixedDescent,
     ) -> None:
-        self.stepper, self.trust_last = FixedDescent(problem, steps, constant, share), trust_last
+        self.stepper, self.trust_last = descent(problem, steps, constant, share), trust_last
         self.looks = steps + (not trust_last)
 
     def plan(self, images: State) -> Tensor:
@@ -72,3 +88,10 @@ class FixedSteps(Phase):
     def settle(self, images: State, best: State, lanes: State) -> None:
         images.point = lanes.point if self.trust_last else best.best
         images.phase = torch.full_like(images.phase, PHASES.index(self.name))
+
+
+def reseeded(arrivals: Iterator[State], key: int) -> Iterator[State]:
+    """The same images, with other random starts for every key."""
+    for images in arrivals:
+        images.seed = mix(images.seed, key)
+        yield images
