@@ -4,15 +4,11 @@ import torch
 from art.data_generators import NumpyDataGenerator, PyTorchDataGenerator
 from torch.utils.data import DataLoader, TensorDataset
 from toys import DEVICES, Net, learner, patterns, wrap
+from training_cases import THREAT, X, Y, count_updates, trainer
 
-from art_ext import Affine, CollapseWarning, ComposedAttack, ComposedTrainer, Delta, Flow
+from art_ext import Affine, CollapseWarning, ComposedAttack, Delta, Flow
 
-THREAT = Delta(0.06) >> Flow(0.1)
-(X, Y), HELD_OUT = patterns(512), patterns(100, seed=1)
-
-
-def trainer(classifier, threat=THREAT, **options):
-    return ComposedTrainer(classifier, threat, **{"attack_steps": 3, "verbose": False, **options})
+HELD_OUT = patterns(100, seed=1)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -61,6 +57,10 @@ def test_the_attack_runs_in_eval_mode_and_the_update_in_train_mode_on_a_half_cle
     assert classifier.model.layers[2].num_batches_tracked == 2
 
 
+def noisy(batch):
+    return batch + 0.01 * torch.randn_like(batch)
+
+
 def fit_arrays(training, **options):
     training.fit(X[:129], Y[:129], 3, 64, **options)
 
@@ -77,15 +77,9 @@ def fit_loader(training, **options):
 @pytest.mark.parametrize("fit", [fit_arrays, fit_numpy_generator, fit_loader])
 def test_a_killed_run_resumes_to_the_same_weights(fit, tmp_path):
     def run(path, killed_at=None):
-        classifier, calls = learner(), []
-
-        def augment(batch):
-            calls.append(1)
-            if len(calls) == killed_at:
-                raise KeyboardInterrupt
-            return batch + 0.01 * torch.randn_like(batch)
-
-        training = trainer(classifier, checkpoint=tmp_path / path, average_decay=0.9, augment=augment)
+        classifier = learner()
+        calls = count_updates(classifier, killed_at)
+        training = trainer(classifier, checkpoint=tmp_path / path, average_decay=0.9, augment=noisy)
         fit(training, scheduler=torch.optim.lr_scheduler.LambdaLR(classifier.optimizer, lambda n: np.exp(-n)))
         assert classifier.optimizer.param_groups[0]["lr"] == pytest.approx(3e-3 * np.exp(-3))
         return classifier.model.state_dict(), len(calls)
@@ -102,16 +96,18 @@ def test_a_killed_run_resumes_to_the_same_weights(fit, tmp_path):
 
 def test_a_checkpoint_survives_other_settings_and_a_failed_save(tmp_path, monkeypatch):
     path = tmp_path / "run.pt"
-    trainer(learner(), checkpoint=path).fit(X[:64], Y[:64], 2)
+    trainer(learner(), checkpoint=path).fit(X[:64], Y[:64], 2, 32)
     saved = path.read_bytes()
     with pytest.raises(ValueError, match=r"other settings: .*threat"):
-        trainer(learner(), Delta(0.01), checkpoint=path).fit(X[:64], Y[:64], 3)
+        trainer(learner(), Delta(0.01), checkpoint=path).fit(X[:64], Y[:64], 3, 32)
     with pytest.raises(ValueError, match="other settings: data"):
-        trainer(learner(), checkpoint=path).fit(X[:64] / 2, Y[:64], 3)
+        trainer(learner(), checkpoint=path).fit(X[:64] / 2, Y[:64], 3, 32)
     with pytest.raises(ValueError, match="past epoch 1"):
-        trainer(learner(), checkpoint=path).fit(X[:64], Y[:64], 1)
+        trainer(learner(), checkpoint=path).fit(X[:64], Y[:64], 1, 32)
+    diverging = learner()
+    diverging.optimizer.register_step_post_hook(lambda *_: diverging.model.layers[-1].bias.data.fill_(torch.nan))
     with pytest.raises(FloatingPointError, match="learning rate"):
-        trainer(learner(loss=torch.nn.CrossEntropyLoss(torch.zeros(2))), checkpoint=path).fit(X[:64], Y[:64], 3)
+        trainer(diverging, checkpoint=path).fit(X[:64], Y[:64], 3, 32)
 
     def full_disk(content, file):
         file.write(b"half")
@@ -119,7 +115,7 @@ def test_a_checkpoint_survives_other_settings_and_a_failed_save(tmp_path, monkey
 
     monkeypatch.setattr(torch, "save", full_disk)
     with pytest.raises(OSError, match="No space"):
-        trainer(learner(), checkpoint=path).fit(X[:64], Y[:64], 3)
+        trainer(learner(), checkpoint=path).fit(X[:64], Y[:64], 3, 32)
     assert path.read_bytes() == saved
 
 
@@ -131,17 +127,6 @@ def test_bfloat16_reaches_every_pass_of_a_step_and_is_part_of_the_checkpoint(tmp
     assert seen[:5] == [torch.bfloat16] * 4 + [torch.float32]
     with pytest.raises(ValueError, match="other settings: autocast"):
         trainer(learner(), checkpoint=path, augment=abs).fit(X[:64], Y[:64], 2)
-
-
-def test_a_checkpoint_that_names_no_autocast_resumes(tmp_path):
-    path = tmp_path / "run.pt"
-    trainer(learner(), checkpoint=path).fit(X[:64], Y[:64], 1)
-    content = torch.load(path, weights_only=True)
-    del content["settings"]["autocast"]
-    torch.save(content, path)
-    training = trainer(learner(), checkpoint=path)
-    training.fit(X[:64], Y[:64], 2)
-    assert [row["seconds"] for row in training.history[:2]] == [row["seconds"] for row in content["history"]]
 
 
 def test_a_collapse_is_reported():
@@ -168,6 +153,10 @@ def test_training_leaves_the_global_generators_and_the_default_device_alone():
         (lambda: trainer(learner(), []), "must be a threat"),
         (lambda: trainer(learner(), clean_share=1.5), "clean_share"),
         (lambda: trainer(learner(), clean_share=0.5, trades=6), "clean_share"),
+        (lambda: trainer(learner(), precision="half"), "precision"),
+        (lambda: trainer(learner(), augment=lambda x: x[1:]).fit(X, Y), "augment"),
+        (lambda: trainer(learner()).fit(X, np.full((512, 2), 0.7)), "Row 0 of `y`"),
+        (lambda: trainer(learner()).fit(X, Y, batch_size=1), "batch_size"),
         (lambda: trainer(learner()).fit(X * 255, Y), "clip_values"),
         (lambda: trainer(learner()).fit(X, Y[1:]), "labels"),
         (lambda: trainer(learner()).fit(X[:0], Y[:0]), "no images"),

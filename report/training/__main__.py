@@ -10,7 +10,7 @@ import torch
 from art.estimators.classification import PyTorchClassifier
 
 from art_ext.models import cifar10_classifier, describe_device
-from art_ext.training.state import save_atomically
+from art_ext.training.checkpoint import save_atomically
 from report.training import FORMAT_VERSION
 from report.training.assess import assess
 from report.training.recipes import PAPER_RECIPES, RECIPES, Recipe, train
