@@ -15,12 +15,14 @@ from torch.utils._pytree import tree_leaves
 
 from art_ext.attributes import attributes, digest
 from art_ext.identity import Identity
-from art_ext.training.identities import Identities, differences, hyperparameters
+from art_ext.training.identities import Identities, differences
 from art_ext.training.state import TrainingState
 
 FORMAT_VERSION = 2
 SCHEDULED = {"lr", "momentum", "betas"}
 """The hyperparameters that PyTorch's schedulers change."""
+CONSTANT = {"initial_lr", "weight_decay", "eps", "nesterov", "dampening", "amsgrad"}
+"""Those that nothing changes. An optimiser may keep counters under other names."""
 _left: dict[Path, tuple[Identities, Identities]] = {}
 """By file, how a run in this process began and how it left its objects, which may go on from there."""
 
@@ -127,7 +129,7 @@ def _changed_settings(content: dict[str, Any], state: TrainingState, settings: d
         if [len(group["params"]) for group in stored] != [len(group["params"]) for group in present]:
             return [*changed, "optimizer (groups)"]
         for before, now in zip(stored, present, strict=True):
-            names = hyperparameters(before).keys() & now.keys() - (SCHEDULED if state.scheduler else set())
+            names = before.keys() & now.keys() & (CONSTANT if state.scheduler else CONSTANT | SCHEDULED)
             changed += [f"optimizer ({n})" for n in sorted(names) if attributes(before[n]) != attributes(now[n])]
     return changed
 

@@ -49,10 +49,8 @@ class FittedNetwork(Network):
         if isinstance(defence, PreprocessorPyTorch):
             x, changed = defence.forward(*given)
         else:
-            x, changed = (
-                None if values is None else torch.from_numpy(np.array(values, np.float32, order="C")).to(self.device)
-                for values in defence(*(values.numpy(force=True) for values in given))
-            )  # type: ignore[assignment]
+            images, returned = defence(*(values.numpy(force=True) for values in given))
+            x, changed = self._uploaded(images), None if returned is None else self._uploaded(returned)
         rows = rows if changed is None else changed.float()
         if len(rows) != len(x):
             raise ValueError(
@@ -64,13 +62,16 @@ class FittedNetwork(Network):
         # As in ART, one-hot rows become indices, for which a loss normalises its class weights.
         return x, rows.argmax(1) if ((rows == 0) | (rows == 1)).all() else rows
 
+    def _uploaded(self, values: np.ndarray) -> Tensor:
+        return torch.from_numpy(np.array(values, np.float32, order="C")).to(self.device)
+
     def _preprocessed(self, x: Tensor) -> Tensor:
         return x
 
     def _check_train_mode(self) -> None:
         """Also finds how to read the outputs, which may be logits here and probabilities in eval mode."""
         try:
-            assert self.outputs
+            _ = self.outputs
         except (TypeError, ValueError, RuntimeError) as error:
             if out_of_memory(error):
                 raise

@@ -32,7 +32,8 @@ def identify_run(
     model, optimizer = classifier.model, classifier.optimizer
     names = {id(weight): name for name, weight in model.named_parameters() if weight.requires_grad}
     groups = [
-        hyperparameters(group) | {"trains": [names.get(id(weight)) for weight in group["params"]]}
+        {name: group[name] for name in group if name not in IMPLEMENTATION}
+        | {"trains": [names.get(id(weight)) for weight in group["params"]]}
         for group in optimizer.param_groups
     ]
     # Probes run in eval mode, so they miss rates of dropout, batch norm's momentum and fit-time defences.
@@ -51,10 +52,6 @@ def identify_run(
         **{f"threat {number}": identify_threat(threat, image_format) for number, threat in enumerate(threats, 1)},
         **{name: Identity(attributes(part, (*known, classifier, model, optimizer))) for name, part in parts.items()},
     }
-
-
-def hyperparameters(group: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in group.items() if name not in IMPLEMENTATION}
 
 
 def _schedule(scheduler: LRScheduler | None) -> dict[str, Any] | None:
