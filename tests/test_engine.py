@@ -118,7 +118,7 @@ def test_the_result_names_the_phase_that_broke_each_image():
 
 def test_a_search_that_is_still_breaking_images_at_its_end_says_so(recwarn):
     rough = wrap(Net(before=lambda x: x + 0.02 * (300 * x).sin()))
-    with pytest.warns(ConvergenceWarning, match="max_iter=16"):
+    with pytest.warns(ConvergenceWarning, match="max_iter=8"):
         DeltaAttack(rough, 0.003, max_iter=4).run(images(64))
     classifier, x, y, _, _ = linear(2)
     assert 0 < DeltaAttack(classifier, 0.003).run(x, y).success.mean() < 1

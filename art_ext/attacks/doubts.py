@@ -48,7 +48,7 @@ class Evidence:
         if self.late and self.survivors:
             warnings.warn(
                 f"The search's last phase still broke {self.late} of the images, so a few of the {self.survivors} "
-                f"survivors may break with more effort. Try max_iter={4 * max_iter}.",
+                f"survivors may break with more effort. Try max_iter={2 * max_iter}.",
                 ConvergenceWarning,
                 stacklevel=5,
             )
