@@ -9,6 +9,7 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 
+from report.columns import check_columns
 from report.evidence import Evidence
 from report.exhibits import Exhibit
 from report.pages import Pages
@@ -19,6 +20,7 @@ from report.sections import (
     deviations,
     distortion,
     galleries,
+    notebooks,
     rebuilding,
     theory,
     tradeoff,
@@ -28,7 +30,7 @@ from report.sections.claims import claims
 from report.store import COMMITTED, ROOT
 from report.style import paper_style
 
-SECTIONS = (theory, contrast, galleries, accuracy, distortion, tradeoff, training, deviations, rebuilding)
+SECTIONS = (theory, contrast, galleries, accuracy, notebooks, distortion, tradeoff, training, deviations, rebuilding)
 
 
 def draw(evidence: Evidence, figures: Path) -> Pages:
@@ -42,12 +44,14 @@ def draw(evidence: Evidence, figures: Path) -> Pages:
             section = module.section(evidence)
             facts[module.__name__.rpartition(".")[2]] = section.facts
             for exhibit in section.exhibits:
+                check_columns(exhibit.name, () if exhibit.data is None else exhibit.data.columns)
                 exhibit.save(figures)
                 exhibits[exhibit.name] = exhibit
                 print(f"Drew {exhibit.name}", flush=True)
             plt.close("all")
     facts["claims"] = claims(facts, evidence.imagenet_model)
-    pages = Pages(facts | {"imagenet_model": evidence.imagenet_model, "retrained": evidence.retrained}, exhibits)
+    facts |= {name: getattr(evidence, name) for name in ("imagenet_model", "retrained", "older_versions")}
+    pages = Pages(facts, exhibits)
     pages.write_index(figures)
     return pages
 

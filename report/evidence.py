@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from art_ext import __version__
 from report import store
 from report.experiments.plan import PROFILES, plan
 
@@ -14,6 +15,7 @@ class Evidence:
     """The experiments in a folder that ``report.reproduce`` wrote."""
 
     def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self.experiments = {name: store.read(folder, name) for name in EXPERIMENTS}
         weights: dict[str, tuple[str, str]] = {}
         for name, experiment in self.experiments.items():
@@ -28,6 +30,12 @@ class Evidence:
     def records(self, experiment: str, **values: object) -> pd.DataFrame:
         """An experiment's records that have the given value in each named column."""
         return where(self.experiments[experiment].records, **values)
+
+    @property
+    def older_versions(self) -> list[str]:
+        """The versions of art_ext behind the experiments that this version did not make."""
+        shards = [shard for own in self.experiments.values() if not own.is_current for shard in own.shards.values()]
+        return sorted({shard["versions"].get("art_ext", "unknown") for shard in shards} - {__version__})
 
     @property
     def imagenet_model(self) -> str:

@@ -1,6 +1,6 @@
 """Figures and tables, and the files that let a paper or the book include them."""
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -9,17 +9,24 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from art_ext.evaluation.escaping import escape_csv, escape_latex, escape_markdown
-from report.style import COLUMN_WIDTH
+from report.style import COLUMN_WIDTH, PREVIEW_DPI
 
 
 @dataclass(frozen=True, eq=False)
 class FigureExhibit:
-    """``name`` is the stem of its files, its LaTeX label and its anchor. ``caption`` is plain text."""
+    """``name`` is the stem of its files, its LaTeX label and its anchor. ``caption`` and ``alt`` are plain text.
+
+    :param alt: What the picture shows, for a reader who cannot see it.
+    :param heavy: A full PNG would take megabytes, so figures/ gets a preview and only the book the full one.
+    """
 
     name: str
     caption: str
     figure: Figure
     data: pd.DataFrame | None = None
+    _: KW_ONLY
+    alt: str
+    heavy: bool = False
 
     @property
     def files(self) -> list[str]:
@@ -36,11 +43,14 @@ class FigureExhibit:
         self.figure.savefig(
             folder / f"{self.name}.pdf", metadata={"CreationDate": None, "Creator": None, "Producer": None}
         )
-        self.figure.savefig(folder / f"{self.name}.png", metadata={"Software": None})
+        self.save_png(folder, PREVIEW_DPI if self.heavy else None)
         body = [rf"\includegraphics[width=\linewidth]{{figures/{self.name}.pdf}}", *_caption(self, "fig")]
         _write_float(folder / f"{self.name}.tex", "figure*" if self.is_wide else "figure", body)
         if self.data is not None:
             _write_csv(folder / f"{self.name}.csv", self.data)
+
+    def save_png(self, folder: Path, dpi: int | None = None) -> None:
+        self.figure.savefig(folder / f"{self.name}.png", dpi=dpi, metadata={"Software": None})
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,9 +98,15 @@ class Section:
 
 
 def markdown_table(cells: pd.DataFrame, labels: int = 1) -> str:
-    header, *rows = ([escape_markdown(cell) for cell in row] for row in (cells.columns, *_without_repeats(cells)))
-    rule = [":--"] * labels + ["--:"] * (len(header) - labels)
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+    """The ``labels`` columns become one, which stays in view while a narrow screen scrolls the others."""
+
+    def line(row: Any, emphasis: str = "") -> str:
+        first, *rest = (escape_markdown(str(cell)) for cell in row)
+        names = filter(None, [f"{emphasis}{first}{emphasis}", *rest[: labels - 1]])
+        return f"| {' | '.join([' · '.join(names), *rest[labels - 1 :]])} |"
+
+    rule = "| :-- |" + " --: |" * (cells.shape[1] - labels)
+    return "\n".join([line(cells.columns), rule, *(line(row, "**" * (labels > 1)) for row in cells.to_numpy())])
 
 
 def _without_repeats(cells: pd.DataFrame) -> list[list[str]]:

@@ -1,5 +1,6 @@
 """Fill the book's pages and the index of figures/ with exhibits and measured values."""
 
+import json
 import re
 import shutil
 from collections.abc import Mapping
@@ -8,9 +9,12 @@ from typing import Any
 
 import jinja2
 
+from art_ext import __version__
 from art_ext.evaluation.escaping import escape_markdown
-from report import wording
+from report import columns, manual, wording
 from report.exhibits import Exhibit, FigureExhibit, markdown_table
+from report.store import ROOT
+from report.style import paper_style
 
 HERE = Path(__file__).parent
 BOOK = HERE / "book"
@@ -30,7 +34,8 @@ class Pages:
         forms = (wording.count, wording.percent, wording.points, wording.digits, wording.listing)
         self.templates.filters |= {form.__name__: form for form in forms} | {"text": escape_markdown}
         self.templates.globals |= {**facts, "networks": wording.NETWORKS, "estimate": wording.estimate}
-        self.templates.globals["points"] = wording.points
+        self.templates.globals |= {"points": wording.points, "version": __version__, "key": columns}
+        self.templates.globals |= {"api": manual.api, "manual_pages": manual.manual_pages(ROOT)}
         self.templates.globals |= {"exhibits": list(exhibits.values()), "show": self._show, "downloads": _downloads}
         self.templates.globals["bibtex"] = (HERE / "references.bib").read_text(encoding="utf-8")
 
@@ -41,7 +46,12 @@ class Pages:
         """Make ``source`` a Jupyter Book that needs nothing outside it."""
         shutil.copytree(BOOK, source)
         shutil.copytree(figures, source / "figures", ignore=shutil.ignore_patterns("README.md"))
-        for page in BOOK.glob("*.md"):
+        with paper_style():
+            for exhibit in self.exhibits.values():
+                if isinstance(exhibit, FigureExhibit) and exhibit.heavy:
+                    exhibit.save_png(source / "figures")
+        manual.copy_manual(ROOT, source)
+        for page in [*BOOK.glob("*.md"), BOOK / "_toc.yml"]:
             self._render(page.name, source / page.name)
 
     def _render(self, template: str, path: Path) -> None:
@@ -55,12 +65,16 @@ class Pages:
             f"{f'**Figure {number[1]}.** ' if number else ''}{escape_markdown(exhibit.caption)} ({_downloads(exhibit)})"
         )
         if isinstance(exhibit, FigureExhibit):
-            options = f":name: {name}\n:width: {'100%' if exhibit.is_wide else '420px'}"
-            return f":::{{figure}} figures/{name}.png\n{options}\n:alt: {name}\n\n{caption}\n:::"
+            # Without dark-light, the dark theme changes the picture's brightness and contrast.
+            options = {"name": name, "width": "100%" if exhibit.is_wide else "420px", "class": "dark-light"}
+            options["alt"] = json.dumps(exhibit.alt, ensure_ascii=False)
+            lines = "".join(f":{option}: {value}\n" for option, value in options.items())
+            return f":::{{figure}} figures/{name}.png\n{lines}\n{caption}\n:::"
         # A narrow cell may wrap before its interval, but not inside it.
         table = markdown_table(exhibit.cells, exhibit.labels).replace(", ", ",&nbsp;")
         return f":::{{table}} {caption}\n:name: {name}\n:class: numbers\n\n{table}\n:::"
 
 
 def _downloads(exhibit: Exhibit) -> str:
-    return ", ".join(f"{{download}}`{Path(file).suffix[1:].upper()} <figures/{file}>`" for file in exhibit.files)
+    links = [f"{{download}}`{Path(file).suffix[1:].upper()} <figures/{file}>`" for file in exhibit.files]
+    return ", ".join(links + ["[CSV key](columns.md)"] * (exhibit.data is not None))

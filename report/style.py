@@ -9,6 +9,7 @@ from cycler import cycler
 # Inches, for a two-column paper.
 COLUMN_WIDTH = 3.25
 PAGE_WIDTH = 6.75
+PREVIEW_DPI = 90
 
 PALETTE = sns.color_palette("colorblind")
 BLUE, ORANGE, GREEN, RED = PALETTE[:4]

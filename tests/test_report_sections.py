@@ -2,16 +2,21 @@
 
 import json
 import re
+import shutil
+from copy import copy
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
+from art_ext import __version__
+from report import columns
 from report.evidence import Evidence
 from report.exhibits import FigureExhibit, TableExhibit, markdown_table
 from report.pages import BOOK
-from report.sections import accuracy, claims, contrast, galleries, theory, tradeoff, training
+from report.sections import accuracy, claims, contrast, galleries, notebooks, theory, tradeoff, training
 from report.store import COMMITTED, ROOT
 from report.style import paper_style
 from report.wording import digits
@@ -113,12 +118,53 @@ def test_the_committed_accuracy_table_comes_from_the_committed_results(evidence,
         assert (tmp_path / name).read_bytes() == (ROOT / "figures" / name).read_bytes(), "Run `make report`."
 
 
+def test_the_training_chapter_prefers_the_given_results(evidence, tmp_path):
+    own = tmp_path / "training"
+    own.mkdir()
+    shutil.copy(COMMITTED / "training" / "delta.json", own)
+    elsewhere = copy(evidence)
+    elsewhere.folder = tmp_path
+    with pytest.raises(ValueError, match="--assess"):
+        training.section(elsewhere)
+    pd.read_csv(COMMITTED / "training" / "delta.csv").assign(trained=1).to_csv(own / "delta.csv", index=False)
+    facts = training.section(elsewhere).facts
+    assert facts["accuracy"].loc["delta", "trained"] == 1
+    assert facts["committed"] == [label for name, label in training.NAMES.items() if name != "delta"]
+
+
+def test_our_networks_share_no_id_with_the_published_ones(evidence):
+    ours = {name for exhibit in training.section(evidence).exhibits for name in exhibit.data.get("network", [])}
+    assert ours <= set(columns.NETWORK_IDS) - set(evidence.records("accuracy")["network"])
+
+
+def test_a_csv_column_needs_a_key():
+    columns.check_columns("table", ["no_low", "l2_median_high"])
+    with pytest.raises(ValueError, match="'speed_low' of table"):
+        columns.check_columns("table", ["speed_low"])
+
+
+def test_notebook_outputs_stay_apart_from_our_runs(evidence):
+    (table,) = notebooks.section(evidence).exhibits
+    cells = table.cells.set_index(["Training", "Source"])
+    assert cells.loc["δ-trained", "notebook output 352289e"].tolist() == ["82.7", "39.1", "24.9", "5.2"]
+    assert table.data.groupby("network")["method"].agg(set).to_dict()["authors_delta"] == {"notebook"}
+
+
+@pytest.mark.parametrize(("version", "expected"), [(__version__, []), ("0.0.1", ["0.0.1"])])
+def test_only_results_of_another_version_are_flagged(evidence, version, expected):
+    made = copy(evidence)
+    made.experiments = {
+        "paper": replace(evidence.experiments["paper"], shards={"a": {"versions": {"art_ext": version}}})
+    }
+    assert made.older_versions == expected
+
+
 def test_a_figure_is_saved_with_truetype_fonts_and_the_same_bytes_each_time(tmp_path):
     def saved():
         with paper_style():
             figure = Figure(figsize=(3, 2), layout="constrained")
             figure.subplots().set(xlabel="δ")
-            exhibit = FigureExhibit("plot", "A caption.", figure)
+            exhibit = FigureExhibit("plot", "A caption.", figure, alt="Empty axes.")
             exhibit.save(tmp_path)
         return {name: (tmp_path / name).read_bytes() for name in exhibit.files}
 

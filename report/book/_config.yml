@@ -14,10 +14,19 @@ parse:
   myst_enable_extensions: [colon_fence, dollarmath]
 
 sphinx:
-  extra_extensions: [sphinx_proof, sphinxcontrib.katex]
+  extra_extensions: [sphinx.ext.autodoc, sphinx_proof, sphinxcontrib.katex]
+  local_extensions: {plain_docstrings: _ext}
   config:
     html_math_renderer: katex
     # Served from the site, so that formulas render offline.
     katex_css_path: katex/katex.min.css
     nb_execution_raise_on_error: true
     nb_execution_show_tb: true
+    # The manual links to headings as GitHub names them.
+    myst_heading_anchors: 6
+    default_role: literal
+    autodoc_inherit_docstrings: false
+    autodoc_member_order: bysource
+    autodoc_typehints: none
+    # Linking to the classes of other packages would need a network.
+    nitpick_ignore_regex: [["py:.*", ".*"]]

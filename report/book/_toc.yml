@@ -1,14 +1,23 @@
 format: jb-book
 root: index
-chapters:
-  - file: tutorial
-  - file: theory
-  - file: contrast
-  - file: galleries
-  - file: accuracy
-  - file: distortion
-  - file: tradeoff
-  - file: training
-  - file: deviations
-  - file: rebuilding
-  - file: citing
+parts:
+  - caption: Report
+    chapters:
+      - file: theory
+      - file: contrast
+      - file: galleries
+      - file: accuracy
+      - file: distortion
+      - file: tradeoff
+      - file: training
+      - file: deviations
+      - file: rebuilding
+      - file: citing
+      - file: columns
+  - caption: Manual
+    chapters:
+      - file: tutorial
+{% for page in manual_pages %}
+      - file: {{ page | tojson }}
+{% endfor %}
+      - file: api

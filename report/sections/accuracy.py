@@ -4,13 +4,13 @@ import pandas as pd
 
 from art_ext.evaluation import summarise
 from art_ext.evaluation.records import outcomes
+from report import captions
 from report.evidence import Evidence, where
 from report.exhibits import Section, TableExhibit
 from report.experiments.plan import COMBINATION, FIRST_UNTUNED, PARTS, THREATS
 from report.wording import METHODS, NETWORKS, count, estimate, points, span
 
 CLEAN = "none"
-RECONSTRUCTION = "This table reconstructs the experiments from the authors' public code and is not from the paper."
 
 
 def section(evidence: Evidence) -> Section:
@@ -33,8 +33,10 @@ def section(evidence: Evidence) -> Section:
         for (threat, method, images), own in data.groupby(["attack", "method", "images"], sort=False)
     ]
     caption = (
-        "Accuracy in per cent of four ResNet-32 networks, with 95% Wilson intervals, on CIFAR-10 test images "
-        f"{span(search['image'])} and on images {span(paper['image'])}. Lower means a stronger attack. {RECONSTRUCTION}"
+        "Accuracy in per cent of four ResNet-32 networks (columns) by threat and attack (rows), with 95% Wilson "
+        f"intervals, out of CIFAR-10 test images {span(search['image'])} or {span(paper['image'])}. "
+        f"{captions.ACCURACY} Lower means a stronger attack. {captions.threats()} "
+        f"{captions.methods('search', 'paper')} {captions.DEFENDED} {captions.RECONSTRUCTION}"
     )
     gap = (tables["paper"]["accuracy"] - tables["subset"]["accuracy"]).drop(CLEAN, level="attack")
     pairs = paper.merge(subset, on=["network", "attack", "image"], suffixes=("_paper", "_search"))
@@ -49,7 +51,7 @@ def section(evidence: Evidence) -> Section:
         "only_paper": (pairs["success_paper"] & ~pairs["success_search"]).sum(),
         **beyond_the_parts(search),
     }
-    return Section([TableExhibit("table-accuracy", caption, pd.DataFrame(rows), data, labels=2)], facts)
+    return Section([TableExhibit("table-accuracy", caption, pd.DataFrame(rows), data, labels=3)], facts)
 
 
 def accuracies(records: pd.DataFrame) -> pd.DataFrame:

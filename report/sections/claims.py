@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from art_ext.models import NASNET
+from report.experiments.contrast import FLOW_PIXELS
 from report.experiments.lemmas import ROUNDING
 from report.wording import count, digits, percent
 
@@ -15,7 +16,7 @@ LARGE_SHARE = 0.25
 
 @dataclass(frozen=True)
 class Claim:
-    """``statement`` and ``measurement`` are plain text, and ``chapter`` is the page with the details."""
+    """``statement`` and ``measurement`` are plain text, and ``chapter`` is the page that shows it with its evidence."""
 
     key: str
     chapter: str
@@ -64,8 +65,9 @@ def on_theory(found: Mapping[str, Any]) -> list[Claim]:
             "theory",
             "Theorem 1: given both kinds of pixel, the combination reaches an image that neither part does.",
             f"Such an image was built for {count(found['witnessed'])} of the {count(found['meets_conditions'])} images "
-            f"that qualify. The printed ≥ must be >: at {count(found['ties_within_delta'])} of {count(found['ties'])} "
-            "pixels with equality, no flow goes beyond δ.",
+            f"that qualify at ε = {found['pixels']} px. The printed ≥ must be >: at ε = {found['tie_pixels']} px, "
+            f"where equality can occur, no flow goes beyond δ at {count(found['ties_within_delta'])} of "
+            f"{count(found['ties'])} pixels with equality.",
             verdict(witnessed and found["ties_within_delta"] == 0, corrected=witnessed),
         ),
     ]
@@ -80,16 +82,17 @@ def on_contrast(found: Mapping[str, Any]) -> list[Claim]:
             "contrast",
             "A large share of each image's pixels meets one of the two conditions.",
             f"At least {percent(least)} in each of {count(readings['images'].max())} images, under every reading. "
-            f"We take {LARGE_SHARE:.0%} as large.",
+            f"The supplement gives no threshold, and we take {LARGE_SHARE:.0%} as large.",
             verdict(least >= LARGE_SHARE),
         ),
         Claim(
             "both_kinds",
             "contrast",
             "Every image has both kinds of pixel (said of a random sample).",
-            f"{count(lacking.min())} of {count(readings['images'].max())} test images lack a kind under the most "
-            f"favourable reading, and {count(lacking.max())} under the least. So do {count(found['sample_lacking'])} "
-            f"of our sample of {found['sample_size']}.",
+            f"With the printed ≥, {count(lacking.min())} of {count(readings['images'].max())} test images lack a kind "
+            f"under the most favourable reading, and {count(lacking.max())} under the least. So do "
+            f"{count(found['sample_lacking'])} of our sample of {found['sample_size']}, in the blue channel at "
+            f"ε = {FLOW_PIXELS} px.",
             verdict(lacking.max() == 0, corrected=lacking.min() == 0),
         ),
     ]
@@ -100,7 +103,7 @@ def on_attacks(facts: Mapping[str, Any], imagenet_model: str) -> list[Claim]:
     cifar10 = galleries["cifar10_broken"].to_numpy()
     imagenet = galleries["imagenet_broken"][galleries["imagenet_threats"]]
     quiet = facts["distortion"]["imagenet"].loc["δ", "one_minus_ssim_median"]
-    stand_in = "" if imagenet_model == NASNET else " It stands in for the paper's NASNet-A Mobile."
+    stand_in = "" if imagenet_model == NASNET else " That network stands in for the paper's NASNet-A Mobile."
     return [
         Claim(
             "larger_set",
@@ -122,8 +125,8 @@ def on_attacks(facts: Mapping[str, Any], imagenet_model: str) -> list[Claim]:
             "imagenet",
             "galleries",
             "Figures 7 and 8: each threat has successes against an undefended ImageNet network.",
-            f"It breaks from {imagenet.min()} to {imagenet.max()} of the {galleries['imagenet_correct']} photographs "
-            f"that {imagenet_model} gets right.{stand_in}",
+            f"The paper's optimiser breaks from {imagenet.min()} to {imagenet.max()} of the "
+            f"{galleries['imagenet_correct']} photographs that {imagenet_model} gets right, by threat.{stand_in}",
             verdict(imagenet.min() > 0),
         ),
         Claim(

@@ -14,6 +14,11 @@ from report.wording import count, points
 
 SAMPLE_SIZE = 384
 PIXELS = 32 * 32
+CONDITIONS = (
+    "For an addition of at most δ and a flow of at most ε pixels, a pixel has low contrast if it differs from all "
+    "eight neighbours by less than δ/(2ε), and high contrast if it differs from one of the four nearest by more than "
+    "δ/ε."
+)
 
 
 def section(evidence: Evidence) -> Section:
@@ -83,10 +88,15 @@ def _figure(pictures: dict[str, np.ndarray], sample: pd.DataFrame) -> FigureExhi
     caption = (
         "Left: an ImageNet photograph and, in white, the pixels of its blue channel that meet the low- and the "
         f"high-contrast condition. Right: the share of such pixels in the blue channel of {len(sample)} CIFAR-10 "
-        f"test images drawn at random, of which {lacking.sum()} lack one kind. δ is {DELTA_LEVELS} levels and ε is "
-        f"{FLOW_PIXELS} px throughout."
+        f"test images drawn at random, of which {lacking.sum()} lack one kind. {CONDITIONS} Here δ is "
+        f"{DELTA_LEVELS} levels of 255 and ε is {FLOW_PIXELS} px."
     )
-    return FigureExhibit("fig3-contrast", caption, figure, data)
+    alt = (
+        "A photograph, two black and white masks of its flat areas and of its edges, and a scatter plot of CIFAR-10 "
+        f"images. The median image has {data['low_percent'].median():.0f}% low-contrast and "
+        f"{data['high_percent'].median():.0f}% high-contrast pixels."
+    )
+    return FigureExhibit("fig3-contrast", caption, figure, data, alt=alt)
 
 
 def _table(readings: pd.DataFrame) -> TableExhibit:
@@ -106,6 +116,8 @@ def _table(readings: pd.DataFrame) -> TableExhibit:
     caption = (
         f"How many of {count(data['images'].max())} CIFAR-10 test images have no low-contrast pixel, no high-contrast "
         "pixel, or lack either kind. The next two columns count again, with the ≥ of the printed theorem and with the "
-        "exact interval that a flow reaches. The last gives the least share of an image's pixels that meet a condition."
+        "exact interval that a flow reaches. The last gives the least share of an image's pixels that meet a "
+        f"condition. {CONDITIONS} δ is {DELTA_LEVELS} levels of 255. Each row is a reading of ε, in the blue channel "
+        "or in any."
     )
     return TableExhibit("table-contrast", caption, cells, data, labels=2)

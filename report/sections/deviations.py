@@ -2,10 +2,11 @@
 
 import pandas as pd
 
-from art_ext.attacks.named import PAPER_DEGREES, PAPER_EPS_LEVELS, PAPER_SIDES_PER_SHIFT
+from art_ext.attacks.named import PAPER_DEGREES, PAPER_EPS_LEVELS
 from art_ext.steppers.paper import MAX_STEPS, MIN_STEPS
 from art_ext.threats import Flow, Stage
 from art_ext.threats.flow import grid_unit
+from report import captions
 from report.evidence import Evidence
 from report.exhibits import Section, TableExhibit
 from report.store import COMMITTED
@@ -33,14 +34,17 @@ def section(evidence: Evidence) -> Section:
         }
     )
     caption = (
-        "Our version of the paper's optimiser beside the authors' library, with the same settings and the published "
-        f"networks, on CIFAR-10 test images {span(records['image'])}. Medians are over the broken images."
+        "Our version of the paper's optimiser (art_ext) beside the authors' library (mister_ed), with the same "
+        f"settings and the published ResNet-32 networks, on CIFAR-10 test images {span(records['image'])}. "
+        "Correct counts the images that are right when "
+        "clean, and Broken those of them that the attack makes wrong. Medians are over the broken images, and L2 is "
+        f"for pixels between 0 and 1. {captions.threats(affine=False)} {captions.SSIM} {captions.DEFENDED}"
     )
     facts = {
         "library": data.set_index(keys),
         "levels": PAPER_EPS_LEVELS,
         "degrees": PAPER_DEGREES,
-        "pixels": {side: (side - 1) / PAPER_SIDES_PER_SHIFT for side in (32, 224)},
+        "pixels": {side: captions.flow_pixels(side) for side in (captions.CIFAR10_SIDE, captions.IMAGENET_SIDE)},
         "grid_unit": grid_unit((3, 224, 224))[0],
         "steps": (MIN_STEPS, MAX_STEPS),
         "rates": (Stage.paper_rate, Flow.paper_rate),

@@ -5,12 +5,12 @@ from matplotlib.figure import Figure
 
 from art_ext import plots
 from art_ext.evaluation import summarise
+from report import captions
 from report.evidence import Evidence, where
 from report.exhibits import Exhibit, FigureExhibit, Section, TableExhibit
-from report.experiments.plan import EQUAL_STEPS, FOCUS_NETWORK, THREATS
-from report.sections.accuracy import RECONSTRUCTION
+from report.experiments.plan import COMBINATION, EQUAL_STEPS, FOCUS_NETWORK, THREATS
 from report.style import PAGE_WIDTH
-from report.wording import METHODS, NETWORKS, count, digits, estimate, span
+from report.wording import METHODS, NETWORKS, count, digits, estimate, listing, span
 
 TABLE_NAMES = {
     "normal": "table-distortion-undefended",
@@ -19,8 +19,9 @@ TABLE_NAMES = {
     "stadv_delta": "table-distortion-delta-stadv-trained",
 }
 MEDIANS = (
-    "Medians over the correctly classified images that each attack broke, with 95% bootstrap intervals. L2 is for "
-    "pixels between 0 and 1, and L∞ is in levels of 255."
+    "Broken counts the images that were right when clean and wrong after the attack. The other columns are medians "
+    "over those images, with 95% bootstrap intervals, and lower is less visible. L2 is for pixels between 0 and 1, "
+    "and L∞ is in levels of 255."
 )
 
 
@@ -40,7 +41,7 @@ def section(evidence: Evidence) -> Section:
         subject = f"the {NETWORKS[network]} ResNet-32, on CIFAR-10 test images {span(paper['image'])}"
         exhibits.append(_table(name, subject, where(cifar10, network=network)))
     subject = f"{evidence.imagenet_model}, on the first {imagenet['images'].max()} packaged ImageNet photographs"
-    exhibits.append(_table("table-distortion-imagenet", subject, imagenet))
+    exhibits.append(_table("table-distortion-imagenet", subject, imagenet, captions.IMAGENET_SIDE))
     facts = {
         "cifar10": cifar10.set_index(["network", "attack", "method"]).sort_index(),
         "imagenet": imagenet.set_index(["attack", "method"]).sort_index(),
@@ -60,7 +61,7 @@ def _summaries(records: pd.DataFrame) -> pd.DataFrame:
     return table[["network", "attack", "method", "images", "count", *measures]]
 
 
-def _table(name: str, subject: str, data: pd.DataFrame) -> TableExhibit:
+def _table(name: str, subject: str, data: pd.DataFrame, side: int = captions.CIFAR10_SIDE) -> TableExhibit:
     def thousandths(value: float) -> str:
         return digits(1000 * value)
 
@@ -76,7 +77,11 @@ def _table(name: str, subject: str, data: pd.DataFrame) -> TableExhibit:
         }
         for _, row in data.iterrows()
     ]
-    caption = f"Distortion of successful attacks on {subject}. {MEDIANS} {RECONSTRUCTION}"
+    methods = ["paper", "search"] + ["least"] * ("ssim" in set(data["method"]))
+    caption = (
+        f"Distortion of successful attacks on {subject}, by threat and attack. {MEDIANS} {captions.SSIM} "
+        f"{captions.LPIPS} {captions.threats(side)} {captions.methods(*methods)} {captions.RECONSTRUCTION}"
+    )
     return TableExhibit(name, caption, pd.DataFrame(rows), data, labels=2)
 
 
@@ -89,9 +94,16 @@ def _figure(records: pd.DataFrame) -> FigureExhibit:
         axes.label_outer()
     caption = (
         f"1 - SSIM of the n successful attacks on the {NETWORKS[FOCUS_NETWORK]} ResNet-32, among CIFAR-10 test images "
-        f"{span(records['image'])}. Boxes span the quartiles, and whiskers the 5th to the 95th percentile."
+        f"{span(records['image'])}. Boxes span the quartiles, and whiskers the 5th to the 95th percentile. "
+        f"Each panel is an attack and each row a threat. {captions.SSIM} {captions.threats()} "
+        f"{captions.methods('paper', 'search', 'least')}"
     )
     shown = records[records["method"].isin(methods) & records["success"]].dropna(subset="ssim")
     data = shown[["method", "attack", "image"]].assign(one_minus_ssim=1 - shown["ssim"])
     axes.set_xlim(data["one_minus_ssim"].min() / 1.5, 1)
-    return FigureExhibit("distortion-by-threat", caption, figure, data)
+    medians = data[data["attack"] == COMBINATION].groupby("method")["one_minus_ssim"].median()
+    alt = (
+        "Three panels of box plots of 1 - SSIM on a logarithmic axis, with a box for each threat. Under δ+StAdv the "
+        f"median is {listing(f'{digits(medians[method], 2)} for {METHODS[method]}' for method in methods)}."
+    )
+    return FigureExhibit("distortion-by-threat", caption, figure, data, alt=alt)

@@ -9,21 +9,25 @@ import pandas as pd
 from art_ext import plots
 from art_ext.data import CIFAR10_CLASSES, imagenet_classes
 from art_ext.evaluation.records import outcomes
+from report import captions
 from report.evidence import Evidence, where
-from report.exhibits import Exhibit, FigureExhibit, Section
+from report.exhibits import Exhibit, FigureExhibit, Section, TableExhibit
 from report.experiments.attacks import IMAGENET_GALLERY_THREATS, picture_key
 from report.experiments.plan import GALLERY_NETWORKS, THREATS
 from report.store import Experiment
 from report.style import PAGE_WIDTH
-from report.wording import NETWORKS
+from report.wording import NETWORKS, listing
 
 CIFAR10_NAMES = ("fig4-cifar10-undefended", "fig5-cifar10-delta-trained", "fig6-cifar10-delta-stadv-trained")
 IMAGENET_NAMES = ("fig7-imagenet", "fig8-imagenet-continued")
 CIFAR10_COLUMNS, IMAGENET_COLUMNS = 12, 4
 CIFAR10_MAGNIFICATION, IMAGENET_MAGNIFICATION = 5, 10
 LEGEND = (
-    "Labels are the network's predictions. The paper's optimiser made each image, except that an asterisk marks one "
-    "from our search where that optimiser failed. A frame and a cross mark an image that resisted both."
+    "Each column is one image, and labels are the network's predictions. Our version of the paper's optimiser made "
+    "each image, except that an asterisk marks one from our search where that optimiser failed. A frame and a cross "
+    "mark an image that resisted both. The images were chosen for their successes, so they do not show success rates. "
+    "Where there is a flow, our version leaves more visible changes than the authors' library did in a comparison on "
+    "CIFAR-10."
 )
 
 
@@ -33,9 +37,8 @@ def section(evidence: Evidence) -> Section:
     for name, network in zip(CIFAR10_NAMES, GALLERY_NETWORKS, strict=True):
         cells = shown_cells(where(cifar10.records, network=network), THREATS)
         caption = (
-            f"CIFAR-10 test images against the {NETWORKS[network]} ResNet-32. Top: the originals and a row per threat, "
-            "where affine is rotation and translation. Bottom: the differences, magnified "
-            f"{CIFAR10_MAGNIFICATION} times."
+            f"CIFAR-10 test images against the {NETWORKS[network]} ResNet-32. Top: the originals and a row per threat. "
+            f"Bottom: the differences, magnified {CIFAR10_MAGNIFICATION} times around mid-grey. {captions.threats()}"
         )
         images = ranking(cells)[:CIFAR10_COLUMNS]
         exhibits.append(_gallery(name, caption, cifar10, cells, images, CIFAR10_CLASSES, magnify=CIFAR10_MAGNIFICATION))
@@ -45,10 +48,11 @@ def section(evidence: Evidence) -> Section:
     for name, images in zip(IMAGENET_NAMES, np.array_split(ranked, len(IMAGENET_NAMES)), strict=True):
         caption = (
             f"ImageNet photographs against the undefended {evidence.imagenet_model}. Left: the originals and a row per "
-            f"threat. Right: the differences, magnified {IMAGENET_MAGNIFICATION} times."
+            f"threat. Right: the differences, magnified {IMAGENET_MAGNIFICATION} times around mid-grey. "
+            f"{captions.threats(captions.IMAGENET_SIDE)}"
         )
         options = {"magnify": IMAGENET_MAGNIFICATION, "side_by_side": True}
-        exhibits.append(_gallery(name, caption, imagenet, cells, images, imagenet_classes(), **options))
+        exhibits.append(_gallery(name, caption, imagenet, cells, images, imagenet_classes(), heavy=True, **options))
 
     facts = {
         "cifar10_samples": cifar10.records["image"].nunique(),
@@ -60,7 +64,34 @@ def section(evidence: Evidence) -> Section:
         "imagenet_correct": outcomes(where(imagenet.records, method="paper", attack=THREATS[0]))["correct"].sum(),
         "imagenet_threats": list(IMAGENET_GALLERY_THREATS),
     }
-    return Section(exhibits, facts)
+    return Section([*exhibits, _successes(pd.concat([cifar10.records, imagenet.records]))], facts)
+
+
+def _successes(records: pd.DataFrame) -> TableExhibit:
+    records = where(records, method="paper")
+    correct = records["clean_prediction"] == records["label"]
+    data = (
+        records.assign(correct=correct, broken=correct & records["success"])
+        .groupby(["network", "attack"], sort=False)
+        .agg(images=("image", "size"), correct=("correct", "sum"), broken=("broken", "sum"))
+        .reset_index()
+    )
+    rows = [
+        {
+            "Network": NETWORKS.get(str(network), network),
+            "Images": own["images"].max(),
+            "Correct": own["correct"].max(),
+            **own.set_index("attack")["broken"],
+        }
+        for network, own in data.groupby("network", sort=False)
+    ]
+    caption = (
+        "Successes of our version of the paper's optimiser on the sample images behind Figures 4 to 8. The first rows "
+        "are ResNet-32 networks on CIFAR-10, and the last is on ImageNet. Correct counts the images that are right "
+        f"when clean, and each threat's column those of them that it breaks. {captions.threats()} On ImageNet, flow "
+        f"and shift may reach {captions.flow_pixels(captions.IMAGENET_SIDE)} px. {captions.DEFENDED}"
+    )
+    return TableExhibit("table-gallery-successes", caption, pd.DataFrame(rows), data)
 
 
 def shown_cells(records: pd.DataFrame, threats: Sequence[str]) -> pd.DataFrame:
@@ -97,6 +128,7 @@ def _gallery(
     cells: pd.DataFrame,
     images: np.ndarray,
     classes: Sequence[str],
+    heavy: bool = False,
     **options: Any,
 ) -> FigureExhibit:
     network = cells["network"].iloc[0]
@@ -113,4 +145,11 @@ def _gallery(
         width=PAGE_WIDTH,
         **options,
     )
-    return FigureExhibit(name, f"{caption} {LEGEND}", figure, pd.concat(rows.values()).reset_index())
+    shown = listing(dict.fromkeys(classes[label] for label in rows[THREATS[0]]["label"]))
+    successes = listing(f"{row['success'].sum()} under {threat}" for threat, row in rows.items())
+    alt = (
+        f"A grid of {len(images)} images ({shown}), their attacked versions and the differences. The attacked images "
+        f"that are misclassified number {successes}."
+    )
+    data = pd.concat(rows.values()).reset_index()
+    return FigureExhibit(name, f"{caption} {LEGEND}", figure, data, alt=alt, heavy=heavy)

@@ -40,11 +40,9 @@ def section(evidence: Evidence) -> Section:
     shards = [shard for experiment in evidence.experiments.values() for shard in experiment.shards.values()]
     machines = pd.DataFrame({"Device": shard["device"], **shard["versions"]} for shard in shards).fillna("")
     facts = {
-        "costs": markdown_table(cells, labels=2),
+        "costs": markdown_table(cells),
         "profiles": markdown_table(profiles),
-        "machines": markdown_table(
-            machines.value_counts(sort=False).reset_index(name="Shards"), labels=machines.shape[1]
-        ),
+        "machines": markdown_table(machines.value_counts(sort=False).reset_index(name="Shards")),
         "warned": [
             name for own in evidence.experiments.values() for name, s in own.shards.items() if s.get("warnings")
         ],

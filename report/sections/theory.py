@@ -57,6 +57,8 @@ def _quadrants() -> FigureExhibit:
         "The four quadrants, I to IV, around an interior reference pixel (orange). The first index counts "
         "columns and the second rows. A pixel on the border has two quadrants, and a corner has one.",
         figure,
+        alt="A grid of three by three pixels. The four squares that meet at the centre pixel are numbered I to IV, "
+        "anticlockwise from the top right.",
     )
 
 
@@ -85,4 +87,6 @@ def _one_quadrant() -> FigureExhibit:
         "reference by the bilinear sample at the black dot, a horizontal and a vertical step away. "
         "The shaded square holds the positions that a budget of ε allows.",
         figure,
+        alt="A square with a pixel at each corner. From the bottom left pixel, one arrow runs right and a second runs "
+        "up to a dot inside a smaller, shaded square.",
     )

@@ -9,6 +9,7 @@ from art_ext import plots
 from art_ext.evaluation.intervals import bootstrap_interval, wilson_interval
 from art_ext.evaluation.records import outcomes
 from art_ext.metrics.table import METRICS
+from report import captions
 from report.evidence import Evidence, where
 from report.exhibits import FigureExhibit, Section, TableExhibit
 from report.experiments.plan import COMBINATION, EQUAL_STEPS, FOCUS_NETWORK, PARTS
@@ -74,7 +75,9 @@ def _table(gains: pd.DataFrame, images: str) -> TableExhibit:
         "How much quieter δ+StAdv is than the better of δ and StAdv: the median, with a 95% bootstrap interval, of "
         "each image's ratio of the better part's distortion to the combination's. Above 1 favours the combination. "
         f"Each attack has {EQUAL_STEPS} gradient steps per image, and a failure counts as infinite. The last column is "
-        f"the share of ratios above 1 in the minimised metric. CIFAR-10 test images {images}."
+        f"the share of ratios above 1 in the minimised metric. CIFAR-10 test images {images}. Images counts those "
+        "that the ResNet-32 gets right and at least one of the three attacks breaks. "
+        f"{captions.threats(affine=False)} {captions.SSIM} {captions.LPIPS} {captions.DEFENDED}"
     )
     return TableExhibit("table-combination-gain", caption, pd.DataFrame(rows), gains, labels=2)
 
@@ -93,9 +96,13 @@ def _curves(records: pd.DataFrame) -> FigureExhibit:
     caption = (
         f"Accuracy of the {NETWORKS[FOCUS_NETWORK]} ResNet-32 when an attack counts only up to a given distortion, on "
         f"CIFAR-10 test images {span(records['image'])}, with 95% Wilson bands. Each attack minimises the metric on "
-        f"its axis for {EQUAL_STEPS} gradient steps, inside the paper's budgets."
+        f"its axis for {EQUAL_STEPS} gradient steps. {captions.threats(affine=False)} {captions.SSIM} {captions.LPIPS}"
     )
-    return FigureExhibit("accuracy-against-distortion", caption, figure, pd.concat(tables))
+    alt = (
+        "Two line charts of accuracy against allowed distortion, in 1 - SSIM and in LPIPS. The curves for δ, StAdv and "
+        "δ+StAdv start at the clean accuracy and fall as more distortion is allowed."
+    )
+    return FigureExhibit("accuracy-against-distortion", caption, figure, pd.concat(tables), alt=alt)
 
 
 def _grid(records: pd.DataFrame) -> pd.DataFrame:
@@ -121,6 +128,12 @@ def _heat_map(grid: pd.DataFrame, images: str) -> FigureExhibit:
     caption = (
         f"Accuracy of the {NETWORKS[FOCUS_NETWORK]} ResNet-32 under our δ+StAdv search, by budget, on CIFAR-10 test "
         f"images {images}. The bottom row is a flow alone, the left column an addition alone, and the top right "
-        "corner the paper's budget."
+        "corner the paper's budget. δ bounds the change of each pixel's value, and the flow (StAdv) how far each pixel "
+        f"moves per axis. {captions.ACCURACY}"
     )
-    return FigureExhibit("accuracy-by-budget", caption, figure, grid)
+    alt = (
+        f"A heat map of accuracy by δ budget and flow budget. It goes from {table.iloc[0, 0]:.1f}% with no budget to "
+        f"{table.iloc[-1, 0]:.1f}% at the full δ, {table.iloc[0, -1]:.1f}% at the full flow and "
+        f"{table.iloc[-1, -1]:.1f}% at both."
+    )
+    return FigureExhibit("accuracy-by-budget", caption, figure, grid, alt=alt)

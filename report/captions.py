@@ -1,0 +1,37 @@
+"""Definitions that captions share, so that each figure and table can be read alone."""
+
+from art_ext.attacks.named import PAPER_DEGREES, PAPER_EPS_LEVELS, PAPER_SIDES_PER_SHIFT
+from report.wording import listing
+
+CIFAR10_SIDE, IMAGENET_SIDE = 32, 224
+
+ACCURACY = "An image counts only if it is classified correctly both before and after the attack."
+RECONSTRUCTION = "This table reconstructs the experiments from the authors' public code and is not from the paper."
+DEFENDED = "An X-trained network was adversarially trained against the threat X by Laidlaw and Feizi (2019)."
+SSIM = "SSIM is the structural similarity index (Wang et al., 2004), so 1 - SSIM is 0 for an unchanged image."
+LPIPS = "LPIPS is the learned perceptual image patch similarity (Zhang et al., 2018), a distance, here on VGG features."
+
+_METHODS = {
+    "paper": "the paper's optimiser is our version of the Adam attack of Jordan et al. (2019)",
+    "search": "our search is art_ext's default attack, which stops at its first success",
+    "least": "the least visible attacks go on to minimise the metric named",
+}
+
+
+def flow_pixels(side: int) -> float:
+    """The paper's budget for a flow or a translation."""
+    return (side - 1) / PAPER_SIDES_PER_SHIFT
+
+
+def threats(side: int = CIFAR10_SIDE, affine: bool = True) -> str:
+    pixels = flow_pixels(side)
+    parts = [
+        f"δ adds at most {PAPER_EPS_LEVELS}/255 to each pixel",
+        f"StAdv is a flow that moves each pixel at most {pixels} px per axis",
+        *[f"affine rotates by at most {PAPER_DEGREES} degrees and shifts by at most {pixels} px per axis"] * affine,
+    ]
+    return f"Threats: {listing(parts)}; + combines them."
+
+
+def methods(*names: str) -> str:
+    return f"Attacks: {'; '.join(_METHODS[name] for name in names)}."

@@ -1,0 +1,100 @@
+"""The key to every CSV file in figures/. A column without an entry is an error."""
+
+from collections.abc import Iterable
+
+from art_ext.models import CIFAR10_NETWORKS
+from report.wording import NETWORKS
+
+# The recipes of `make train` share two names with published networks.
+TRAINED_IDS = {"delta": "ours_delta", "stadv_delta": "ours_stadv_delta"}
+NETWORK_IDS = {
+    **{name: f"The published {NETWORKS[name]} ResNet-32" for name in CIFAR10_NETWORKS},
+    TRAINED_IDS["delta"]: "Our ResNet-32, trained against δ by the paper's recipe",
+    TRAINED_IDS["stadv_delta"]: "Our ResNet-32, trained against δ+StAdv by the paper's recipe",
+    "half_budget": "Our ResNet-32, trained against δ+StAdv at half the paper's budgets",
+    "full_attacked": "Our ResNet-32, trained against δ+StAdv on attacked images only",
+    "full_trades": "Our ResNet-32, trained against δ+StAdv with the TRADES loss",
+    "authors_delta": "The unpublished δ-trained network of the authors' notebook",
+    "authors_stadv_delta": "The unpublished δ+StAdv-trained network of the authors' notebook",
+}
+ENDINGS = {
+    "_low": "The lower end of the 95% interval: Wilson's for an accuracy, otherwise a percentile bootstrap",
+    "_high": "The upper end of that interval",
+    "_median": "The median over the broken images",
+    "_mean": "The mean over the broken images",
+}
+COLUMNS = {
+    "accuracy": "Share of the images, 0 to 1, that are right both before and after the attack",
+    "attack": (
+        "The threat, or none for clean images. In the training tables, clean is no attack, trained is the network's "
+        "own threat, and the other names are further attacks under that threat"
+    ),
+    "broken": "Number of images that were right before the attack and wrong after it",
+    "chance_of_clean_sample": "Probability that a sample of Figure 3's size has no image of lacking_as_printed",
+    "channels": "blue for that channel alone; any if a pixel counts when one of its channels meets the condition",
+    "clean": "Accuracy without an attack after training, 0 to 1",
+    "clean_accuracy": "Accuracy without an attack on the validation images, 0 to 1",
+    "clean_before": "Accuracy without an attack before training, 0 to 1",
+    "clean_prediction": "Index of the class predicted for the original image",
+    "commit": "The commit of the authors' library, mister_ed, that holds the notebook",
+    "correct": "Number of images that were right before the attack",
+    "count": "The same as broken",
+    "delta_levels": "Budget of the addition, in levels of 255",
+    "device": "What the run was computed on",
+    "dissimilarity": "Median 1 - SSIM over the broken images",
+    "distortion_needed": (
+        "The minimised metric (1 - SSIM or LPIPS) of the success; 0 if the image was already wrong, inf if it resisted"
+    ),
+    "epoch": "Passes over the training images so far, counted from the published network",
+    "epochs": "Passes over the training images, with any warm-up",
+    "flow_pixels": "Budget of the flow, in pixels per axis",
+    "forward_passes": "Times that the image went through the network without a gradient",
+    "gradient_passes": "Times that the image went through the network with a gradient",
+    "high_percent": "High-contrast pixels of the blue channel, in per cent",
+    "image": "Index from 0 in CIFAR-10's test set, or among the packaged ImageNet photographs",
+    "images": "Number of images that the row is taken over",
+    "implementation": "art_ext for our version of the paper's optimiser, mister_ed for the authors' library",
+    "l2": "Euclidean length of the change, for pixels from 0 to 1. In table-paper-library, its median",
+    "label": "Index of the true class",
+    "lacking": "Number of images without a low-contrast pixel or without a high-contrast one, with the corrected >",
+    "lacking_as_printed": "The same, with the ≥ of the printed theorem",
+    "lacking_exactly": "The same, by the exact interval that a flow reaches",
+    "least_covered": "Least share of an image's pixels, 0 to 1, that meet either condition",
+    "linf": "Largest change of a pixel, for pixels from 0 to 1. The printed tables multiply it by 255",
+    "loss": "Mean training loss of the epoch",
+    "low_percent": "Low-contrast pixels of the blue channel, in per cent",
+    "lpips_ratio": "Median over images of the better part's LPIPS divided by the combination's",
+    "lpips_vgg": "LPIPS on VGG features, 0 for an unchanged image. The printed tables multiply it by 1000",
+    "median_covered": "Median share of an image's pixels, 0 to 1, that meet either condition",
+    "method": (
+        "paper for our version of the paper's optimiser, search for our search, ssim or lpips for the least visible "
+        "attack by that metric, notebook for an output of the authors' notebooks"
+    ),
+    "minimised": "The metric that the attacks minimised",
+    "minutes": "Training time, without validation",
+    "network": "The network's id",
+    "no_high": "Number of images without a high-contrast pixel, with the corrected >",
+    "no_low": "Number of images without a low-contrast pixel",
+    "one_minus_ssim": "1 - SSIM, 0 for an unchanged image. The printed distortion tables multiply it by 1000",
+    "prediction": "Index of the class predicted for the attacked image",
+    "quieter": "Share of the images, 0 to 1, whose ratio in the minimised metric is above 1",
+    "recipe": "The recipe of make train that ran this epoch",
+    "robust": "Accuracy under the network's own threat after training, 0 to 1",
+    "robust_accuracy": "Accuracy on the validation images under a short search of the network's own threat, 0 to 1",
+    "robust_before": "Accuracy under that threat before training, 0 to 1",
+    "ssim": "SSIM, 1 for an unchanged image",
+    "ssim_ratio": "Median over images of the better part's 1 - SSIM divided by the combination's",
+    "start": "Id of the network that training began from",
+    "success": "Whether the attacked image is misclassified",
+    "survivors": "Number of images that are right when clean, after the default search and after this attack",
+    "threat": "The threat",
+}
+
+
+def check_columns(name: str, columns: Iterable[str]) -> None:
+    for column in columns:
+        stem = column
+        for ending in ENDINGS:
+            stem = stem if stem in COLUMNS else stem.removesuffix(ending)
+        if stem not in COLUMNS:
+            raise ValueError(f"The column {column!r} of {name} has no entry in report/columns.py.")
