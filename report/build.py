@@ -62,7 +62,9 @@ def build_site(pages: Pages, figures: Path, folder: Path) -> None:
     if output.exists():
         shutil.rmtree(output)
     pages.write_book(output / "source", figures)
-    jupyter_book = [sys.executable, "-c", "from jupyter_book.cli.main import main; main()"]
+    # An extension inspects every object in memory, which makes a deprecated one of PyTorch's warn.
+    python = [sys.executable, "-W", "ignore:`torch.distributed.reduce_op`"]
+    jupyter_book = [*python, "-c", "from jupyter_book.cli.main import main; main()"]
     subprocess.run([*jupyter_book, "build", output / "source", "--path-output", folder, "-W", "-n", "-q"], check=True)
 
 

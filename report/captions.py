@@ -1,13 +1,14 @@
 """Definitions that captions share, so that each figure and table can be read alone."""
 
+from collections.abc import Sequence
+
 from art_ext.attacks.named import PAPER_DEGREES, PAPER_EPS_LEVELS, PAPER_SIDES_PER_SHIFT
-from report.wording import listing
+from report.wording import NETWORKS, listing
 
 CIFAR10_SIDE, IMAGENET_SIDE = 32, 224
 
 ACCURACY = "An image counts only if it is classified correctly both before and after the attack."
 RECONSTRUCTION = "This table reconstructs the experiments from the authors' public code and is not from the paper."
-DEFENDED = "An X-trained network was adversarially trained against the threat X by Laidlaw and Feizi (2019)."
 SSIM = "SSIM is the structural similarity index (Wang et al., 2004), so 1 - SSIM is 0 for an unchanged image."
 LPIPS = "LPIPS is the learned perceptual image patch similarity (Zhang et al., 2018), a distance, here on VGG features."
 
@@ -31,6 +32,16 @@ def threats(side: int = CIFAR10_SIDE, affine: bool = True) -> str:
         *[f"affine rotates by at most {PAPER_DEGREES} degrees and shifts by at most {pixels} px per axis"] * affine,
     ]
     return f"Threats: {listing(parts)}; + combines them."
+
+
+def defended(retrained: Sequence[str] = ()) -> str:
+    """:param retrained: The networks that came from ``make train`` instead."""
+    ours = f" We trained the {listing(NETWORKS[name] for name in retrained)} weights ourselves." if retrained else ""
+    source = "Otherwise the defended" if retrained else "The defended"
+    return (
+        f"X-trained means adversarially trained against the threat X.{ours} {source} networks are from Laidlaw and "
+        "Feizi (2019), not from the paper."
+    )
 
 
 def methods(*names: str) -> str:

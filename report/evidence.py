@@ -8,6 +8,8 @@ from art_ext import __version__
 from report import store
 from report.experiments.plan import PROFILES, plan
 
+# That release did not record its version in a shard.
+FIRST_VERSION = "0.1.0"
 EXPERIMENTS = tuple(dict.fromkeys(shard.experiment for shard in plan(PROFILES["default"])))
 
 
@@ -35,7 +37,7 @@ class Evidence:
     def older_versions(self) -> list[str]:
         """The versions of art_ext behind the experiments that this version did not make."""
         shards = [shard for own in self.experiments.values() if not own.is_current for shard in own.shards.values()]
-        return sorted({shard["versions"].get("art_ext", "unknown") for shard in shards} - {__version__})
+        return sorted({shard["versions"].get("art_ext", FIRST_VERSION) for shard in shards} - {__version__})
 
     @property
     def imagenet_model(self) -> str:

@@ -150,12 +150,12 @@ def test_notebook_outputs_stay_apart_from_our_runs(evidence):
     assert table.data.groupby("network")["method"].agg(set).to_dict()["authors_delta"] == {"notebook"}
 
 
-@pytest.mark.parametrize(("version", "expected"), [(__version__, []), ("0.0.1", ["0.0.1"])])
-def test_only_results_of_another_version_are_flagged(evidence, version, expected):
+@pytest.mark.parametrize(
+    ("versions", "expected"), [({"art_ext": __version__}, []), ({"art_ext": "0.0.1"}, ["0.0.1"]), ({}, ["0.1.0"])]
+)
+def test_only_results_of_another_version_are_flagged(evidence, versions, expected):
     made = copy(evidence)
-    made.experiments = {
-        "paper": replace(evidence.experiments["paper"], shards={"a": {"versions": {"art_ext": version}}})
-    }
+    made.experiments = {"paper": replace(evidence.experiments["paper"], shards={"a": {"versions": versions}})}
     assert made.older_versions == expected
 
 

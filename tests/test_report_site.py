@@ -22,7 +22,7 @@ CLIPPED = """() => {
     return own.width > 0 && (own.left < box.left - 1 || own.right > box.right + 1);
   };
   const each = (selector, isClipped) => document.querySelectorAll(selector).forEach(element => {
-    if (isClipped(element)) found.push(`${element.tagName}: ${element.textContent.slice(0, 60)}`);
+    if (isClipped(element)) found.push(`${element.tagName}: ${element.textContent.trim().slice(0, 60)}`);
   });
   const scrolls = element => element.scrollWidth > element.clientWidth + 1;
   each("article .pst-scrollable-table-container", box => { box.scrollLeft = box.scrollWidth; });
@@ -108,10 +108,10 @@ def test_nothing_is_clipped(pages, visit):
             page.evaluate("document.getAnimations().forEach(animation => animation.finish())")
             if found := page.evaluate(CLIPPED):
                 clipped[name, width] = found
-    assert clipped == {}
+    assert not clipped, "\n".join(f"{where}: {found}" for where, found in clipped.items())
 
 
 @pytest.mark.parametrize(("query", "statement"), [("Theorem 1", "Neither part"), ("Definition 1", "Local contrast")])
 def test_the_first_search_result_is_the_statement(visit, query, statement):
     link = visit(f"search.html?q={query}").locator("ul.search li a").first.get_attribute("href")
-    assert statement in visit(link).locator(":target").inner_text()
+    assert statement in visit(link).locator(":target + .proof").inner_text()

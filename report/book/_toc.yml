@@ -19,5 +19,8 @@ parts:
       - file: tutorial
 {% for page in manual_pages %}
       - file: {{ page | tojson }}
+{% if loop.first %}
+        title: Overview
+{% endif %}
 {% endfor %}
       - file: api

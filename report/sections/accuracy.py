@@ -36,7 +36,7 @@ def section(evidence: Evidence) -> Section:
         "Accuracy in per cent of four ResNet-32 networks (columns) by threat and attack (rows), with 95% Wilson "
         f"intervals, out of CIFAR-10 test images {span(search['image'])} or {span(paper['image'])}. "
         f"{captions.ACCURACY} Lower means a stronger attack. {captions.threats()} "
-        f"{captions.methods('search', 'paper')} {captions.DEFENDED} {captions.RECONSTRUCTION}"
+        f"{captions.methods('search', 'paper')} {captions.defended(evidence.retrained)} {captions.RECONSTRUCTION}"
     )
     gap = (tables["paper"]["accuracy"] - tables["subset"]["accuracy"]).drop(CLEAN, level="attack")
     pairs = paper.merge(subset, on=["network", "attack", "image"], suffixes=("_paper", "_search"))

@@ -38,7 +38,7 @@ def section(evidence: Evidence) -> Section:
         f"settings and the published ResNet-32 networks, on CIFAR-10 test images {span(records['image'])}. "
         "Correct counts the images that are right when "
         "clean, and Broken those of them that the attack makes wrong. Medians are over the broken images, and L2 is "
-        f"for pixels between 0 and 1. {captions.threats(affine=False)} {captions.SSIM} {captions.DEFENDED}"
+        f"for pixels between 0 and 1. {captions.threats(affine=False)} {captions.SSIM} {captions.defended()}"
     )
     facts = {
         "library": data.set_index(keys),

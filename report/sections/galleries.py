@@ -9,6 +9,7 @@ import pandas as pd
 from art_ext import plots
 from art_ext.data import CIFAR10_CLASSES, imagenet_classes
 from art_ext.evaluation.records import outcomes
+from art_ext.models import NASNET
 from report import captions
 from report.evidence import Evidence, where
 from report.exhibits import Exhibit, FigureExhibit, Section, TableExhibit
@@ -34,12 +35,15 @@ LEGEND = (
 def section(evidence: Evidence) -> Section:
     exhibits: list[Exhibit] = []
     cifar10, imagenet = evidence.experiments["gallery"], evidence.experiments["imagenet"]
+    defended = captions.defended(evidence.retrained)
+    stand_in = "" if evidence.imagenet_model == NASNET else ", in place of the paper's NASNet-A Mobile"
     for name, network in zip(CIFAR10_NAMES, GALLERY_NETWORKS, strict=True):
         cells = shown_cells(where(cifar10.records, network=network), THREATS)
         caption = (
             f"CIFAR-10 test images against the {NETWORKS[network]} ResNet-32. Top: the originals and a row per threat. "
             f"Bottom: the differences, magnified {CIFAR10_MAGNIFICATION} times around mid-grey. {captions.threats()}"
         )
+        caption += "" if network == "normal" else f" {defended}"
         images = ranking(cells)[:CIFAR10_COLUMNS]
         exhibits.append(_gallery(name, caption, cifar10, cells, images, CIFAR10_CLASSES, magnify=CIFAR10_MAGNIFICATION))
 
@@ -47,8 +51,8 @@ def section(evidence: Evidence) -> Section:
     ranked = ranking(cells)[: IMAGENET_COLUMNS * len(IMAGENET_NAMES)]
     for name, images in zip(IMAGENET_NAMES, np.array_split(ranked, len(IMAGENET_NAMES)), strict=True):
         caption = (
-            f"ImageNet photographs against the undefended {evidence.imagenet_model}. Left: the originals and a row per "
-            f"threat. Right: the differences, magnified {IMAGENET_MAGNIFICATION} times around mid-grey. "
+            f"ImageNet photographs against the undefended {evidence.imagenet_model}{stand_in}. Left: the originals "
+            f"and a row per threat. Right: the differences, magnified {IMAGENET_MAGNIFICATION} times around mid-grey. "
             f"{captions.threats(captions.IMAGENET_SIDE)}"
         )
         options = {"magnify": IMAGENET_MAGNIFICATION, "side_by_side": True}
@@ -64,10 +68,10 @@ def section(evidence: Evidence) -> Section:
         "imagenet_correct": outcomes(where(imagenet.records, method="paper", attack=THREATS[0]))["correct"].sum(),
         "imagenet_threats": list(IMAGENET_GALLERY_THREATS),
     }
-    return Section([*exhibits, _successes(pd.concat([cifar10.records, imagenet.records]))], facts)
+    return Section([*exhibits, _successes(pd.concat([cifar10.records, imagenet.records]), defended)], facts)
 
 
-def _successes(records: pd.DataFrame) -> TableExhibit:
+def _successes(records: pd.DataFrame, defended: str) -> TableExhibit:
     records = where(records, method="paper")
     correct = records["clean_prediction"] == records["label"]
     data = (
@@ -89,7 +93,7 @@ def _successes(records: pd.DataFrame) -> TableExhibit:
         "Successes of our version of the paper's optimiser on the sample images behind Figures 4 to 8. The first rows "
         "are ResNet-32 networks on CIFAR-10, and the last is on ImageNet. Correct counts the images that are right "
         f"when clean, and each threat's column those of them that it breaks. {captions.threats()} On ImageNet, flow "
-        f"and shift may reach {captions.flow_pixels(captions.IMAGENET_SIDE)} px. {captions.DEFENDED}"
+        f"and shift may reach {captions.flow_pixels(captions.IMAGENET_SIDE)} px. {defended}"
     )
     return TableExhibit("table-gallery-successes", caption, pd.DataFrame(rows), data)
 

@@ -36,10 +36,11 @@ def section(evidence: Evidence) -> Section:
     caption = (
         "Accuracy in per cent, clean and under three threats. A notebook output was left in the named commit of the "
         "authors' library, mister_ed. It is not a number from the paper, and is for the authors' own attack on an "
-        "unpublished network. The other rows are our runs on different networks, those of Laidlaw and Feizi (2019), "
-        f"with 95% Wilson intervals, on CIFAR-10 test images {span(records['paper']['image'])} for the paper's "
-        f"optimiser and {span(records['search']['image'])} for our search. In our runs: "
-        f"{captions.threats(affine=False).removeprefix('Threats: ')} {captions.methods('paper', 'search')}"
+        "unpublished network. The other rows are our runs on different networks, with 95% Wilson intervals, on "
+        f"CIFAR-10 test images {span(records['paper']['image'])} for the paper's optimiser and "
+        f"{span(records['search']['image'])} for our search. The rest of this caption describes our runs. "
+        f"{captions.threats(affine=False)} {captions.methods('paper', 'search')} "
+        f"{captions.defended(evidence.retrained)}"
     )
     by_row = data.pivot(index=["method", "trained_against"], columns="attack", values="accuracy")
     facts = {

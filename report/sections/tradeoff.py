@@ -28,7 +28,7 @@ def section(evidence: Evidence) -> Section:
         "grid": grid.pivot(index="delta_levels", columns="flow_pixels", values="accuracy"),
     }
     exhibits = [_curves(where(records, network=FOCUS_NETWORK)), _heat_map(grid, span(budgets["image"]))]
-    return Section([*exhibits, _table(gains, span(records["image"]))], facts)
+    return Section([*exhibits, _table(gains, span(records["image"]), captions.defended(evidence.retrained))], facts)
 
 
 def quieter_by(records: pd.DataFrame, column: str) -> pd.Series:
@@ -56,7 +56,7 @@ def _gains(records: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def _table(gains: pd.DataFrame, images: str) -> TableExhibit:
+def _table(gains: pd.DataFrame, images: str, defended: str) -> TableExhibit:
     labels = {metric: METRICS[column].label for metric, column in COLUMNS.items()}
     rows = [
         {
@@ -77,7 +77,7 @@ def _table(gains: pd.DataFrame, images: str) -> TableExhibit:
         f"Each attack has {EQUAL_STEPS} gradient steps per image, and a failure counts as infinite. The last column is "
         f"the share of ratios above 1 in the minimised metric. CIFAR-10 test images {images}. Images counts those "
         "that the ResNet-32 gets right and at least one of the three attacks breaks. "
-        f"{captions.threats(affine=False)} {captions.SSIM} {captions.LPIPS} {captions.DEFENDED}"
+        f"{captions.threats(affine=False)} {captions.SSIM} {captions.LPIPS} {defended}"
     )
     return TableExhibit("table-combination-gain", caption, pd.DataFrame(rows), gains, labels=2)
 
