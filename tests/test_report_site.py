@@ -114,4 +114,4 @@ def test_nothing_is_clipped(pages, visit):
 @pytest.mark.parametrize(("query", "statement"), [("Theorem 1", "Neither part"), ("Definition 1", "Local contrast")])
 def test_the_first_search_result_is_the_statement(visit, query, statement):
     link = visit(f"search.html?q={query}").locator("ul.search li a").first.get_attribute("href")
-    assert statement in visit(link).locator(":target + .proof").inner_text()
+    assert statement in visit(link).locator(".proof:has(:target)").inner_text()

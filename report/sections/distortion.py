@@ -39,8 +39,11 @@ def section(evidence: Evidence) -> Section:
     exhibits: list[Exhibit] = [_figure(where(records, network=FOCUS_NETWORK))]
     for network, name in TABLE_NAMES.items():
         subject = f"the {NETWORKS[network]} ResNet-32, on CIFAR-10 test images {span(paper['image'])}"
+        subject += _correct(where(paper, network=network))
+        subject += "" if network == "normal" else f" {captions.defended(evidence.retrained)}"
         exhibits.append(_table(name, subject, where(cifar10, network=network)))
     subject = f"{evidence.imagenet_model}, on the first {imagenet['images'].max()} packaged ImageNet photographs"
+    subject += _correct(evidence.records("imagenet"))
     exhibits.append(_table("table-distortion-imagenet", subject, imagenet, captions.IMAGENET_SIDE))
     facts = {
         "cifar10": cifar10.set_index(["network", "attack", "method"]).sort_index(),
@@ -49,6 +52,11 @@ def section(evidence: Evidence) -> Section:
         "lpips_steps": EQUAL_STEPS,
     }
     return Section(exhibits, facts)
+
+
+def _correct(records: pd.DataFrame) -> str:
+    right = records.loc[records["clean_prediction"] == records["label"], "image"]
+    return f", of which it gets {count(right.nunique())} right when clean."
 
 
 def _summaries(records: pd.DataFrame) -> pd.DataFrame:
@@ -79,7 +87,7 @@ def _table(name: str, subject: str, data: pd.DataFrame, side: int = captions.CIF
     ]
     methods = ["paper", "search"] + ["least"] * ("ssim" in set(data["method"]))
     caption = (
-        f"Distortion of successful attacks on {subject}, by threat and attack. {MEDIANS} {captions.SSIM} "
+        f"Distortion of successful attacks on {subject} {MEDIANS} {captions.SSIM} "
         f"{captions.LPIPS} {captions.threats(side)} {captions.methods(*methods)} {captions.RECONSTRUCTION}"
     )
     return TableExhibit(name, caption, pd.DataFrame(rows), data, labels=2)
