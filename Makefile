@@ -38,6 +38,7 @@ bench: ## Measure strength and speed beside other libraries (options in ARGS)
 	$(call install,--no-deps -r benchmarks/requirements.txt)
 	$(PYTHON) -m benchmarks.attacks $(ARGS)
 	$(PYTHON) -m benchmarks.autoattack
+	$(PYTHON) -m benchmarks.masking
 	$(PYTHON) -m benchmarks.release
 	$(PYTHON) -m benchmarks.visibility
 	$(PYTHON) -m benchmarks.threats

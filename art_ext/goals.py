@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
-NEAREST, ALL = -1, -2
-"""In place of a rival class: whichever is nearest at each step, or all of them as cross-entropy weighs them."""
+NEAREST = -1
+"""In place of a rival class: whichever is nearest at each step."""
 
 
 class Goal(ABC):
@@ -25,10 +25,10 @@ class Goal(ABC):
         """By the predicted classes, which also settles ties."""
 
     def loss(self, logits: Tensor, labels: Tensor, rivals: Tensor) -> Tensor:
-        """The gap to each image's rival, which is a column of `gaps`, `NEAREST` or `ALL`."""
+        """The gap to each image's rival, which is a column of `gaps` or `NEAREST`."""
         gaps = self.gaps(logits, labels)
         columns = torch.where(rivals < 0, gaps.argmin(1), rivals)
-        return torch.where(rivals == ALL, self.soft_margin(logits, labels), gaps.gather(1, columns[:, None])[:, 0])
+        return gaps.gather(1, columns[:, None])[:, 0]
 
 
 class Untargeted(Goal):

@@ -21,7 +21,6 @@ FIRST_IMAGE = 1000
 PEERS: list[tuple[str, str, Callable[[PyTorchClassifier], peers.Attack], bool]] = [
     ("δ", "torchattacks APGD", peers.apgd, False),
     ("δ", "ART APGD", peers.art_apgd, True),
-    ("δ", "APGD then APGDT", peers.apgd_then_apgdt, True),
     ("StAdv", "recoloradv", partial(peers.recoloradv, name="stadv"), True),
     ("δ+StAdv", "recoloradv", partial(peers.recoloradv, name="stadv+delta"), True),
     ("affine", "grid", peers.pose_grid, True),
@@ -80,6 +79,15 @@ class Bench:
                 if with_lpips:
                     row |= self._distances("LPIPS (VGG)", metrics.lpips, ours, peer)
                 yield row | {"Change in border": f"{self._border(ours):.0%} / {self._border(peer):.0%}"}
+            if threat != both:
+                brief = PerceptualAttack(self.classifier, threat, metric, max_iter=steps // 3, verbose=False)
+                ours = self.run("brief", brief.generate, count)
+                yield {
+                    "Threat": f"{label}, a third of the steps",
+                    "Minimised": metric,
+                    "Peer": name,
+                    **self._compare(ours, peer),
+                }
 
     def combinations(self) -> Iterator[dict[str, Any]]:
         for threat, parts in PARTS.items():
@@ -114,7 +122,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--networks", nargs="+", default=["delta", "stadv_delta"])
     parser.add_argument("--images", type=int, default=500)
-    parser.add_argument("--slow-images", type=int, default=200, help="for the slow peers")
+    parser.add_argument("--slow-images", type=int, default=128, help="for the slow peers")
     parser.add_argument("--no-lpips", action="store_true", help="saves the download of VGG-16")
     args = parser.parse_args()
     for network in args.networks:

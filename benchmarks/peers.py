@@ -60,14 +60,6 @@ def adv_lib_apgd(classifier: PyTorchClassifier) -> Attack:
     return batched(classifier, partial(_adv_lib().apgd, network(classifier), eps=EPS, norm=float("inf"), n_iter=100))
 
 
-def apgd_then_apgdt(classifier: PyTorchClassifier) -> Attack:
-    import torchattacks
-
-    model = network(classifier)
-    attacks = [attack(model, eps=EPS, steps=100) for attack in (torchattacks.APGD, torchattacks.APGDT)]
-    return batched(classifier, torchattacks.MultiAttack(attacks))
-
-
 def art_apgd(classifier: PyTorchClassifier) -> Attack:
     return AutoProjectedGradientDescent(classifier, eps=EPS, max_iter=100, nb_random_init=1, verbose=False).generate
 

@@ -36,6 +36,7 @@ def one_batch(side: int) -> tuple[Any, np.ndarray, np.ndarray]:
 
 def outside_the_model() -> Iterator[dict[str, Any]]:
     classifier, x, y = one_batch(32)
+    x, y = x[: len(x) // 2], y[: len(y) // 2]
     for name, attack in PAPER_ATTACKS.items():
         generate = attack(classifier, precision="float32", verbose=False).generate
         generate(x[:8], y[:8])

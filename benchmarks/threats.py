@@ -67,8 +67,8 @@ class Bench:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=FIRST_IMAGE, help="the first test image")
-    parser.add_argument("--images", type=int, default=1000)
-    parser.add_argument("--slow-images", type=int, default=64, help="for ART's attack and for many stages")
+    parser.add_argument("--images", type=int, default=500)
+    parser.add_argument("--slow-images", type=int, default=48, help="for ART's attack and for many stages")
     args = parser.parse_args()
     bench = Bench("stadv_delta", args.first, max(args.images, args.slow_images))
     show("Colour, rotation and δ, ours / ART's composite attack", [bench.composite(args.slow_images)])

@@ -73,8 +73,8 @@ class Bench:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=FIRST_IMAGE, help="the first test image")
-    parser.add_argument("--images", type=int, default=256)
-    parser.add_argument("--lpips-images", type=int, default=48, help="0 saves the download of VGG-16")
+    parser.add_argument("--images", type=int, default=128)
+    parser.add_argument("--lpips-images", type=int, default=32, help="0 saves the download of VGG-16")
     args = parser.parse_args()
     if args.images:
         show("δ+StAdv on stadv_delta, ours / the other", list(Bench(args.first, args.images).ssim_budgets()))

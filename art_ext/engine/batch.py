@@ -89,7 +89,7 @@ class Batch:
 
     def __init__(self, model: Scorer, stepper: Stepper) -> None:
         self.model, self.stepper = model, stepper
-        self.sizes = sorted({max(1, size // stepper.width) for size in batch_sizes(model.batch_size)})
+        self.sizes = sorted({size // stepper.width for size in batch_sizes(model.batch_size)} - {0}) or [1]
         self.queue = self.running = self.ended = np.empty(0, LANE)
         self._slots: State | None = None
         self._places = np.empty(0, np.int64)

@@ -7,8 +7,8 @@ from art_ext.steppers.base import BROKEN, CLAIMED, SURVIVING, UNKNOWN, Phase, Pr
 from art_ext.steppers.descent import in_whole_levels, stride
 from art_ext.steppers.state import State, where
 
-POLISH_LOOKS = 16
-SHORTEST, GROWTH, LONGEST = 0.01, 1.7, 0.3
+POLISH_LOOKS = 10
+SHORTEST, GROWTH, LONGEST = 0.015, 1.9, 0.3
 
 
 class BothViews(Stepper):

@@ -9,8 +9,8 @@ from art_ext.steppers.base import Mode, Problem, Stepper, Trial, Verdict
 from art_ext.steppers.noise import mix
 from art_ext.steppers.state import State, where
 
-PROBATION, HOPE = 0.4, 3.0
-"""After that share of its steps, a lane ends if its gap is more than this times what the gradient promises."""
+SLACK = 0.1
+"""A lane whose gap is within this share of the image's progress goes on, whatever the gradient promises."""
 OVERSHOOT = 1.2
 """A linear model puts the boundary too near, since the first gains are the easiest."""
 POSE_PACE = 0.25
@@ -44,11 +44,12 @@ def cosine(slots: State) -> Tensor:
 class Descent(Stepper):
     """Close the gap to a `rival`, in steps that go from `first` to `last` budgets.
 
-    Where a linear model puts the boundary farther off than that, a step grows, up to `longest`. A lane reports
+    Where a linear model puts the boundary farther off than that, a step grows, up to `longest`. After a share
+    `probation` of its steps, a lane ends if its gap is above `hope` times what the gradient promises. A lane reports
     what the gradient still `promise`s at its end, and by how much steps missed their promise: `surprise` of `travel`.
     """
 
-    needs = (*Stepper.needs, "on_levels")
+    needs = (*Stepper.needs, "on_levels", "clean_margin", "margin")
     reports = ("rival", "promise", "surprise", "travel")
 
     def __init__(self, problem: Problem, mode: Mode = "steer") -> None:
@@ -93,7 +94,8 @@ class Descent(Stepper):
         """Whether the step went nowhere, or the gradient has shown by now that the boundary is out of reach."""
         if self.problem.noisy:
             return None
-        out_of_reach = (slots.step >= PROBATION * slots.steps) & (trial.loss > HOPE * slots.promise)
+        allowed = slots.hope * slots.promise + SLACK * (slots.clean_margin - slots.margin)
+        out_of_reach = (slots.step >= slots.probation * slots.steps) & (trial.loss > allowed)
         return out_of_reach | ((slots.point - trial.rendering.point.detach()).abs_().amax(1) == 0)
 
     def take_evidence(self, slots: State, trial: Trial) -> None:

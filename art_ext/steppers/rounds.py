@@ -25,7 +25,7 @@ class Lane:
     """`looks` calls of the model against the class that is `rank`th nearest, with steps from `first` to `last`.
 
     An image gets the lane if its gap to that class is below the sum of these terms. All are in logits, so the
-    rule is free of the model's scale.
+    rule is free of the model's scale. The other settings are those of `Descent` and `SmoothedDescent`.
 
     :param reach: Times the progress so far.
     :param trust: Times what a linear model still promises.
@@ -41,6 +41,8 @@ class Lane:
     start: Literal["best", "pose", "random"] = "best"
     longest: float = 0.0
     momentum: float = 0.3
+    probation: float = 0.4
+    hope: float = 3.0
     noise: float = 0.0
     soft: float = 0.0
     reach: float = 0.0
@@ -112,7 +114,7 @@ class Round(Phase):
         images.broke_late = torch.where(images.between_levels, images.broke_late, late)
         if self.is_rough:
             # Among many tries, one looks better by the error of steering alone.
-            gain = (before - images.margin - 2 * images.steering_error).clamp(min=0)
+            gain = (before - images.margin - 3 * images.steering_error - images.safety).clamp(min=0)
             images.rough_gain = images.rough_gain + gain
             if not self.stepper.wants_gradient:
                 images.patch_gain = gain
@@ -131,7 +133,10 @@ class Descents(Round):
             drawn = problem.space.sample(problem.noise.normal(keys, problem.space.size))
             point = where(lanes.random, torch.where(is_pose, point, drawn), point)
         rival = torch.where(lanes.rank == NEAREST, NEAREST, self.rivals(images).gather(1, ranks[:, None])[:, 0])
-        settings = {name: getattr(lanes, name) for name in ("first", "last", "longest", "momentum", "noise", "soft")}
+        settings = {
+            name: getattr(lanes, name)
+            for name in ("first", "last", "longest", "momentum", "probation", "hope", "noise", "soft")
+        }
         return State(point=point, rival=rival, **settings)
 
     def settle(self, images: State, best: State, lanes: State) -> None:

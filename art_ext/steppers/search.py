@@ -21,13 +21,8 @@ def against(rivals: int, lane: Lane) -> list[Lane]:
 
 GENTLE = Lane(11, 0.02, 0.28, NEAREST, longest=0.33, reach=math.inf)
 # Which class gives way matters more than how long one is pushed, so many get a little and few get a lot.
-OPENING = (
-    against(9, Lane(1, 0.0, start="pose", reach=8.0)),
-    against(9, Lane(3, 2.0, start="pose", reach=0.3, trust=1.8)),
-)
-FEW_STEPS, HASTY_OPENING = 50, (against(9, Lane(3, 2.0, start="pose", reach=2.5)),)
-"""With fewer steps than that, none is spent on only asking what each rival promises."""
 DESCENTS = (
+    against(9, Lane(3, 2.0, start="pose", reach=8.0, probation=0.0, hope=1.9)),
     against(9, Lane(7, 2.0, reach=0.08, trust=1.3)),
     against(3, Lane(21, 1.0, start="pose", reach=0.03, trust=1.2)),
 )
@@ -37,7 +32,7 @@ LONG_SMOOTHED = replace(SMOOTHED, looks=100, doubt=0.01, proof=0.5)
 # nothing, little follows. Lanes that are not soft are patches.
 ROUGH = (
     [Lane(1, 0.0, soft=0.5, reach=math.inf)],
-    [replace(SMOOTHED, reach=0.01, trust=2.2, doubt=10.0)],
+    [replace(SMOOTHED, reach=0.01, trust=2.0, doubt=10.0)],
     against(4, replace(SMOOTHED, looks=30, first=0.7, doubt=0.04, proof=8.0)),
     [Lane(20, 0.2, 0.07, reach=0.003, doubt=0.12, proof=0.7)],
     [
@@ -52,7 +47,7 @@ POSE_ROUGH = ([replace(SMOOTHED, reach=0.04)], [Lane(10, 0.2, 0.2, reach=0.02)],
 """Gradients in a pose mislead on any model, so that is no evidence. The looks at poses have answered it."""
 LAST_EFFORT = [
     Lane(12, 0.3, rank=NEAREST, reach=0.02),
-    *against(2, Lane(50, 2.0, start="random", reach=0.012, trust=0.6)),
+    *against(2, Lane(36, 2.0, start="random", reach=0.012, trust=0.6)),
 ]
 
 
@@ -63,10 +58,9 @@ def schedule(problem: Problem, max_iter: int) -> list[Phase]:
     gentle = Descents("gentle", descent, [GENTLE], min(1.0, max_iter / 2 / GENTLE.looks), least=2)
     phases: list[Phase] = [gentle] if max_iter > 2 else []
     only_poses = bool(problem.space.is_pose.all())
-    opening = OPENING if max_iter >= FEW_STEPS else HASTY_OPENING
     for effort in _laps(max_iter / STEPS_PER_SEARCH):
         phases += [Poses(looks, patience(problem, effort))] if looks.candidates else []
-        phases += [Descents("descent", descent, lanes, effort) for lanes in (*opening, *DESCENTS)]
+        phases += [Descents("descent", descent, lanes, effort) for lanes in DESCENTS]
         rough: list[Round] = [
             Descents("smoothed", smoothed, lanes, effort)
             if lanes[0].soft
