@@ -36,6 +36,11 @@ def check_count(name: str, value: object, least: int) -> None:
         raise ValueError(f"`{name}` must be at least {least}, got {value}.")
 
 
+def check_precision(precision: object) -> None:
+    if precision not in ("auto", "float32"):
+        raise ValueError(f'`precision` must be "auto" or "float32", got {precision!r}.')
+
+
 def check_flag(name: str, value: object) -> None:
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"`{name}` must be True or False, got {value!r}.")

@@ -44,7 +44,7 @@ def metered(classifier: PyTorchClassifier, wait: bool = False) -> Iterator[Usage
         clock(+1)
         usage.forward += len(output)
         usage.sizes[len(output)] += 1
-        if args[0].requires_grad:
+        if args[0].requires_grad and output.requires_grad:
             output.register_hook(start_backward)
             args[0].register_hook(lambda _: clock(+1))
 

@@ -4,6 +4,7 @@ import itertools
 import sys
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 from unittest.mock import MagicMock, patch
@@ -147,11 +148,11 @@ def perceptual_advex(classifier: PyTorchClassifier, name: str, budget: float) ->
     absent = "robustness robustness.cifar_models.resnet robustness.datasets robustness.model_utils robustness.attacker"
     for module in [*absent.split(), "advex_uar.common", "torchvision.models.utils", "perceptual_advex.datasets"]:
         sys.modules.setdefault(module, MagicMock())
-    from perceptual_advex import distances, perceptual_attacks
-
-    distances.normalize_flatten_features = perceptual_attacks.normalize_flatten_features = lambda features: features
+    attacks: Any = import_module("perceptual_advex.perceptual_attacks")
+    distances: Any = import_module("perceptual_advex.distances")
+    distances.normalize_flatten_features = attacks.normalize_flatten_features = lambda features: features
     features = _LpipsFeatures(torch.empty(1, *classifier.input_shape, device=classifier.device))
-    kind = {"LPA": perceptual_attacks.LagrangePerceptualAttack, "PPGD": perceptual_attacks.PerceptualPGDAttack}[name]
+    kind = {"LPA": attacks.LagrangePerceptualAttack, "PPGD": attacks.PerceptualPGDAttack}[name]
     return batched(classifier, kind(network(classifier), bound=budget**0.5, lpips_model=features))
 
 

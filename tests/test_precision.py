@@ -10,7 +10,7 @@ from toys import DEVICES, KINDS, THREATS, images, toy, wrap
 
 from art_ext import ComposedAttack, Delta, DeltaAttack, Flow, PerceptualAttack
 from art_ext.estimator import Model, Network, borrowed
-from art_ext.estimator.steering import has_bfloat16
+from art_ext.estimator.steering import Survey, has_bfloat16
 from art_ext.inputs import format_of
 
 
@@ -52,6 +52,17 @@ def test_steering_agrees_with_the_model_and_leaves_it_alone(precision, error, fl
     torch.testing.assert_close(steered[0], own[0], atol=error * own[0].std().item() * 2, rtol=0)
     assert (steered[1].sign() == own[1].sign()).float().mean() > 1 - 2 * error
     torch.testing.assert_close(classifier.model.state_dict(), before, rtol=0, atol=0)
+
+
+def test_a_batch_norm_before_its_convolution_is_never_folded():
+    blocks = [
+        layer for width in range(3, 43) for layer in (nn.ReLU(), nn.BatchNorm2d(width), nn.Conv2d(width, width + 1, 1))
+    ]
+    model, x = nn.Sequential(*blocks).eval(), torch.from_numpy(images(1))
+    with torch.no_grad(), Survey() as survey:
+        model(x)
+    assert len(survey.layers) == 40
+    assert survey.folds() == {}
 
 
 def test_bfloat16_is_not_used_where_it_would_mislead():

@@ -2,7 +2,6 @@
 
 import shutil
 from dataclasses import dataclass
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -189,10 +188,8 @@ def test_a_prediction_that_the_attack_made_serves_only_for_its_own_model():
     class Telling(DeltaAttack):
         def run(self, x, y):
             result = super().run(x, y)
-            prediction = self.estimator.predict(result.x_adv).argmax(1)
             passed.clear()
-            fields = {name: getattr(result, name) for name in ("x_adv", "gradient_passes", "forward_passes")}
-            return SimpleNamespace(**fields, prediction=prediction)
+            return result
 
     source = after(lambda x: passed.append(len(x)) or x)
     attacks = {"a": Telling(source, 0.05, max_iter=10)}

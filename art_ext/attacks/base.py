@@ -111,8 +111,7 @@ class ThreatAttack(EvasionAttack):
         for name, value, least in optional:
             if value is not None:
                 inputs.check_count(name, value, least)
-        if self.precision not in ("auto", "float32"):
-            raise ValueError(f'`precision` must be "auto" or "float32", got {self.precision!r}.')
+        inputs.check_precision(self.precision)
 
     def generate(self, x: Any, y: Any = None, **kwargs: Any) -> np.ndarray:
         """Return `run(x, y).x_adv`, without keeping the parameters. Of the keywords, only `mask` is read."""

@@ -45,7 +45,9 @@ class Survey(TorchFunctionMode):
                     self._outputs[id(result)] = result, args[1]
         elif func is functional.batch_norm:
             statistics = (*args[1:3], *(kwargs[name] for name in ("weight", "bias", "eps")))
-            self._norms.append((-1 if kwargs["training"] else id(args[0]), statistics))
+            # Any other input is not kept alive, so a later convolution's output could take over its identity.
+            foldable = id(args[0]) in self._outputs and not kwargs["training"]
+            self._norms.append((id(args[0]) if foldable else -1, statistics))
         return result
 
     def folds(self) -> dict[int, tuple[Any, ...]]:

@@ -96,6 +96,8 @@ class Descent(Stepper):
             return None
         allowed = slots.hope * slots.promise + SLACK * (slots.clean_margin - slots.margin)
         out_of_reach = (slots.step >= slots.probation * slots.steps) & (trial.loss > allowed)
+        # An image with no attempt to its name gets at least one.
+        out_of_reach &= (slots.step > 0) | (slots.margin < slots.clean_margin)
         return out_of_reach | ((slots.point - trial.rendering.point.detach()).abs_().amax(1) == 0)
 
     def take_evidence(self, slots: State, trial: Trial) -> None:

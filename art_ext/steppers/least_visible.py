@@ -13,6 +13,8 @@ from art_ext.steppers.state import State, where
 
 TRUST = 0.7
 """The longest move towards the boundary, as a fraction of the length of the search's own solution."""
+PAST = 1.2
+"""Where slides start, as a multiple of the distance at which a linear model puts the boundary."""
 RIVALS, RIVAL_REACH, TRIAL_SHARE = 5, 3.0, 0.08
 OWN_SHARE = 0.1
 """Of the steps, those taken last, in the model's own precision."""
@@ -62,7 +64,10 @@ class Refinement:
     def begin(self, images: State) -> State:
         """Add the `size` of an image's confirmed point, and its `quiet` point with `quiet_size` and `distance`."""
         images.limit = (images.gradients + self.steps).clamp(max=self.max_iter)
-        images.quiet, images.size = images.point, self.size_of(images, images.point)
+        images.size = self.size_of(images, images.point)
+        # A large budget's first step lands far past the boundary, and a slide would spend its steps coming back.
+        needed = (PAST * images.clean_margin / (images.clean_margin - images.margin)).nan_to_num(1.0).clamp(0, 1)
+        images.quiet = images.origin = images.point * torch.where(self.problem.space.is_pose, 1, needed[:, None])
         images.quiet_size = images.distance = torch.full_like(images.margin, torch.inf)
         images.is_open = (images.margin < images.clean_margin) & (images.size > self.allowed)
         return images
@@ -128,7 +133,7 @@ class Trials(Slides):
 
     def start(self, images: State, ranks: Tensor) -> State:
         lanes = super().start(images, ranks)
-        lanes.point = images.point
+        lanes.point = images.origin
         lanes.rival = images.clean_gaps.argsort(dim=1, stable=True).gather(1, ranks[:, None])[:, 0]
         return lanes
 

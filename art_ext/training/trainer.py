@@ -95,8 +95,7 @@ class ComposedTrainer(Trainer):
         inputs.check_count("attack_steps", attack_steps, 1)
         inputs.check_count("seed", seed, 0)
         inputs.check_flag("bfloat16", bfloat16)
-        if precision not in ("auto", "float32"):
-            raise ValueError(f'`precision` must be "auto" or "float32", got {precision!r}.')
+        inputs.check_precision(precision)
         if trades and clean_share:
             raise ValueError("`trades` already uses every image both clean and attacked. Leave `clean_share` out.")
         self.attack_steps, self.seed, self.verbose, self.augment = int(attack_steps), int(seed), verbose, augment
