@@ -15,7 +15,7 @@ from art_ext import DeltaAttack
 from benchmarks.measure import measure, show
 from benchmarks.networks import CASES
 
-QUERIES = 5000
+QUERIES, FIRST_IMAGE = 5000, 100
 
 
 def winners(x: Tensor) -> Tensor:
@@ -47,11 +47,15 @@ class Disguised(nn.Module):
         return DISGUISES[self.disguise](self.layers, x)
 
 
+def disguised(disguise: str) -> PyTorchClassifier:
+    plain = CASES["wong_mnist"].classifier()
+    model = Disguised(plain.model.layers, disguise)
+    return PyTorchClassifier(model, plain.loss, plain.input_shape, 10, clip_values=(0, 1))
+
+
 def compare(disguise: str, count: int) -> dict[str, Any]:
     case = CASES["wong_mnist"]
-    plain, (x, y) = case.classifier(), (values[:count] for values in case.load())
-    model = Disguised(plain.model.layers, disguise)
-    classifier = PyTorchClassifier(model, plain.loss, plain.input_shape, 10, clip_values=(0, 1))
+    classifier, (x, y) = disguised(disguise), (values[FIRST_IMAGE:][:count] for values in case.load())
     square = SquareAttack(classifier, eps=case.eps, max_iter=QUERIES, verbose=False)
     attacks = DeltaAttack(classifier, case.eps, verbose=False).generate, lambda x, y: square.generate(x, np.eye(10)[y])
     survivors = (measure(classifier, attack, x, y).survived.sum() for attack in attacks)
@@ -60,7 +64,7 @@ def compare(disguise: str, count: int) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--images", type=int, default=64)
+    parser.add_argument("--images", type=int, default=100)
     count = parser.parse_args().images
     warnings.simplefilter("ignore")
     show("Wong et al.'s MNIST network, ours / Square", [compare(disguise, count) for disguise in DISGUISES])

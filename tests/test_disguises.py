@@ -11,6 +11,7 @@ from toys import DEVICES, KINDS, SHAPE, THREATS, Net, images, toy, wrap
 
 from art_ext import BudgetWarning, ComposedAttack, Delta, DeltaAttack, Flow, PerceptualAttack, Stage
 from art_ext.estimator import predict_labels
+from art_ext.estimator.surrogates import Softening
 
 
 class Around(nn.Module):
@@ -77,6 +78,27 @@ def test_a_hidden_gradient_protects_no_image(disguise):
     result = run(Around(STAIRCASES[disguise]), eps=0.04, count=8)
     assert result.success.all()
     assert ("patches" in result.phase) == (disguise == "NumPy")
+
+
+@pytest.mark.parametrize(
+    ("function", "slope_at_zero"),
+    [
+        (nn.ReLU(inplace=True), 0.5),
+        (lambda x: x.clamp(min=0), 0.5),
+        (lambda x: torch.clamp_min(x, 0.0), 0.5),
+        (nn.LeakyReLU(0.2, inplace=True), 0.6),
+        (lambda x: x.clamp(max=0.0), None),
+        (lambda x: x.clamp(0, 1), None),
+    ],
+)
+def test_a_relu_is_softened_under_any_name(function, slope_at_zero):
+    x, plain = (torch.tensor([[-2.0, 0.0, 2.0]], requires_grad=True) for _ in range(2))
+    with Softening(torch.ones(1)):
+        softened = function(x.clone())
+    expected = function(plain.clone())
+    (softened + expected).sum().backward()
+    assert torch.equal(softened, expected)
+    assert x.grad[0, 1] == pytest.approx(plain.grad[0, 1] if slope_at_zero is None else slope_at_zero)
 
 
 @pytest.mark.parametrize("device", DEVICES)

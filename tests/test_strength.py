@@ -13,6 +13,7 @@ from art_ext.attacks import PAPER_ATTACKS
 from art_ext.data import load_cifar10
 from art_ext.models import cifar10_classifier
 from benchmarks.autoattack import stored
+from benchmarks.masking import disguised
 from benchmarks.networks import CASES
 
 
@@ -132,6 +133,13 @@ def test_no_more_survivors_than_autoattack_on_networks_that_others_trained(data_
     case = CASES[name]
     result = DeltaAttack(case.classifier(), case.eps).run(*case.load())
     assert (~result.success).sum() <= stored(name).survived.sum()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(("disguise", "squares"), [("no_grad", 52), ("k-winners for ReLU", 49)])
+def test_a_rough_network_in_disguise_leaves_no_more_survivors_than_square(data_folder, disguise, squares):
+    x, y = (values[:64] for values in CASES["wong_mnist"].load())
+    assert (~DeltaAttack(disguised(disguise), 0.3).run(x, y).success).sum() <= squares
 
 
 def test_a_zero_budget_switches_a_stage_off():

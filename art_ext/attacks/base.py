@@ -144,8 +144,9 @@ class ThreatAttack(EvasionAttack):
         check_budgets(threat, images, image_format, self._may_be_unbounded)
         options = (bool(self.targeted), bool(self.savable), self.precision, self.batch_size, self.seed, self.max_iter)
         job = Job(estimator, threat, images, labels, mask, image_format, *options, reports, self._confirms())
-        name = type(self).__name__
-        with tqdm(total=len(images), desc=name, unit="image", delay=2, miniters=0, disable=not self.verbose) as bar:
+        # Images finish in groups, so only the average rate says how long is left.
+        style: dict[str, Any] = {"desc": type(self).__name__, "unit": "image", "miniters": 0, "smoothing": 0}
+        with tqdm(total=len(images), delay=2, disable=not self.verbose, **style) as bar:
             return job.run(self._solve if active else _only_look, bar.update)
 
 

@@ -95,9 +95,8 @@ class Job:
     def _problem(self, model: Model) -> Problem:
         space = Space.of(self.threat, self.image_format, model.device)
         goal = Targeted() if self.targeted else Untargeted()
-        return Problem(
-            space, goal, self.estimator.nb_classes, model.network.rounding, model.steering_error, model.noisy
-        )
+        classes, rounding = self.estimator.nb_classes, model.network.rounding
+        return Problem(space, goal, classes, rounding, model.steering_error, model.noisy, model.jumps)
 
     def _arrivals(self, model: Model, problem: Problem, numbers: np.ndarray) -> Iterator[State]:
         device, load, pixel_range = model.device, self.image_format.load, problem.space.pixel_range

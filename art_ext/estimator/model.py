@@ -13,7 +13,7 @@ from torch.nn.functional import cosine_similarity
 from art_ext.estimator.lending import out_of_memory, setting
 from art_ext.estimator.network import Network, Rewrite, check_numbers
 from art_ext.estimator.steering import WORTHWHILE, Steering, Survey, has_bfloat16
-from art_ext.estimator.surrogates import Softening, Tempering, Unmasking
+from art_ext.estimator.surrogates import Jumps, Softening, Tempering, Unmasking
 from art_ext.steppers.base import Mode
 
 Loss = Callable[[Tensor], Tensor]
@@ -37,7 +37,7 @@ class Model:
         self, network: Network, batch_size: int, precision: Precision, on_pass: Callable[[], object] = lambda: None
     ) -> None:
         self.network, self.device, self.batch_size, self._on_pass = network, network.device, batch_size, on_pass
-        self.channels_last, self._reentrant, self.unmasks = False, False, False
+        self.channels_last, self._reentrant, self.unmasks, self.jumps = False, False, False, False
         self.steering: Steering | None = None
         self._recurrent = [module for module in network.module.modules() if isinstance(module, nn.RNNBase)]
         self._choose_calls()
@@ -72,9 +72,9 @@ class Model:
             return torch.cat([self._logits(part, mode) for part in images.split(self.batch_size)])
 
     def gradient(self, images: Tensor, loss: Loss, mode: Mode, softness: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        rewrites: list[Rewrite] = [Unmasking] * self.unmasks
-        if softness is not None and self._softens:
-            rewrites.append(partial(Softening, softness))
+        rewrites: list[Rewrite] = [partial(Softening, softness)] if softness is not None and self._softens else []
+        # The last sees each operation first, and this one must switch gradients back on for the others.
+        rewrites += [Unmasking] * self.unmasks
         if not self.network.outputs.votes:
             return self._differentiate(images, loss, mode, *rewrites)
         tempering = partial(Tempering, self.network.estimator.nb_classes)
@@ -119,14 +119,16 @@ class Model:
         network.check_batch_norms()
         # That format makes convolutions much faster, but breaks models that call `.view`.
         self.channels_last = len(network.image_format.shape) == 3 and network.image_format.channels_first
-        probe = _attempt(self._probe, twins, "own")
+        jumps = Jumps()
+        probe = _attempt(self._probe, twins, "own", lambda: jumps)
         self.noisy = network.averages_noise
         if probe is None or not network.agree(expected, probe[0]):
             self.channels_last, self.noisy = False, network.noisy
-            if (probe := _attempt(self._probe, twins, "own")) is None:
+            if (probe := _attempt(self._probe, twins, "own", lambda: jumps)) is None:
                 self._reentrant = True  # Reentrant checkpointing refuses a backward pass that names its inputs.
                 probe = self._probe(twins, "own")
             network.check_images_are_apart()
+        self.jumps = jumps.seen
         if not _is_alive(probe[1]):
             unmasked = _attempt(self._probe, twins, "own", Unmasking)
             same = unmasked is not None and (self.noisy or network.agree(probe[0], unmasked[0]))

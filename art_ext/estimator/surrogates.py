@@ -12,6 +12,7 @@ STAIRCASES = {"round", "floor", "ceil", "trunc", "fix", "sign", "sgn", "floor_di
 COMPARISONS = {"gt": 1, "ge": 1, "__gt__": 1, "__ge__": 1, "lt": -1, "le": -1, "__lt__": -1, "__le__": -1}
 CASTS = {"to", "type", "type_as", "byte", "char", "short", "int", "long", "half", "float", "double"}
 SCALINGS = {"div", "true_divide", "mul", "__truediv__", "__mul__", "__rmul__"}
+SELECTIONS = {"topk", "kthvalue", "sort", "argsort", "argmax", "argmin"}
 TEMPERED_SPREAD = 16.0
 
 
@@ -21,6 +22,18 @@ def _call(func: Any, args: Any, kwargs: Any) -> Any:
 
 def _is_live(value: object) -> bool:
     return isinstance(value, Tensor) and value.requires_grad
+
+
+class Jumps(TorchFunctionMode):
+    """Watches for rounding, thresholds and rankings. A gradient does not see what they do to the scores."""
+
+    seen = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        if name.removesuffix("_") in STAIRCASES or name in STAIRCASES or name in COMPARISONS or name in SELECTIONS:
+            self.seen |= bool(args) and _is_live(args[0]) and args[0].ndim > 1
+        return _call(func, args, kwargs)
 
 
 class Unmasking(TorchFunctionMode):
@@ -69,16 +82,25 @@ class Softening(TorchFunctionMode):
         self.softness = softness
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = getattr(func, "__name__", "")
-        if name in ("relu", "relu_") and _is_live(x := args[0]) and x.ndim > 1 and len(x) % len(self.softness) == 0:
-            in_place = name == "relu_" or bool((kwargs or {}).get("inplace"))
-            return _SoftRelu.apply(x, self.softness.repeat_interleave(len(x) // len(self.softness)), in_place)
+        name, options = getattr(func, "__name__", ""), dict(kwargs or {})
+        leak = _leak(name.removesuffix("_"), [*args[1:], *(v for k, v in options.items() if k != "inplace")], options)
+        if leak is not None and _is_live(x := args[0]) and x.ndim > 1 and len(x) % len(self.softness) == 0:
+            in_place = name.endswith("_") or bool(options.get("inplace"))
+            return _SoftRelu.apply(x, self.softness.repeat_interleave(len(x) // len(self.softness)), leak, in_place)
         return _call(func, args, kwargs)
+
+
+def _leak(name: str, settings: list[Any], options: dict[str, Any]) -> float | None:
+    """The slope below zero of an operation that is a ReLU under any of its names."""
+    if name == "leaky_relu":
+        return settings[0] if settings else 0.01
+    at_zero = len(settings) == 1 and isinstance(settings[0], int | float) and settings[0] == 0 and "max" not in options
+    return 0.0 if name == "relu" or (name in ("clamp", "clip", "clamp_min") and at_zero) else None
 
 
 class _SoftRelu(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, softness: Tensor, in_place: bool) -> Tensor:
+    def forward(ctx: Any, x: Tensor, softness: Tensor, leak: float, in_place: bool) -> Tensor:
         axes, count = tuple(range(1, x.ndim)), x[0].numel()
         # Many times faster than `std`.
         variance = (
@@ -88,11 +110,14 @@ class _SoftRelu(torch.autograd.Function):
         ctx.gate = (x * (1 / (width + 1e-20)).to(x.dtype)).clamp_(-20, 20).sigmoid_()
         if in_place:
             ctx.mark_dirty(x)
+        if leak:
+            ctx.gate.mul_(1 - leak).add_(leak)
+            return torch.nn.functional.leaky_relu(x, leak, in_place)
         return x.relu_() if in_place else x.relu()
 
     @staticmethod
-    def backward(ctx: Any, *slopes: Tensor) -> tuple[Tensor, None, None]:
-        return slopes[0] * ctx.gate, None, None
+    def backward(ctx: Any, *slopes: Tensor) -> tuple[Tensor, None, None, None]:
+        return slopes[0] * ctx.gate, None, None, None
 
 
 class Tempering(TorchFunctionMode):

@@ -30,6 +30,7 @@ class Problem:
     :param rounding: How far another batch size may move a margin, as a share of the logits' spread.
     :param steering_error: The same for steering instead of using the model's own precision. Zero if they are one.
     :param noisy: Whether the model answers differently each time.
+    :param jumps: Whether the model rounds, thresholds or ranks its values, so that gradients miss part of a change.
     """
 
     space: Space
@@ -38,6 +39,7 @@ class Problem:
     rounding: float = 0.0
     steering_error: float = 0.0
     noisy: bool = False
+    jumps: bool = False
 
     @cached_property
     def noise(self) -> Noise:

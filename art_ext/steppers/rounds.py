@@ -18,6 +18,8 @@ LEAST_LOOKS = 11
 LATE = 0.8
 """An image that breaks in the last phase, or after this share of its steps, shows that the search ended too soon."""
 SMOOTH, ROUGH = 0.4, 0.8
+JUMPY = 3.0
+"""The roughness of a model that jumps. Its gradient may keep small promises and still miss most of what matters."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Lane:
     :param reach: Times the progress so far.
     :param trust: Times what a linear model still promises.
     :param doubt: Times the clean margin, as far as gradients have misled on this image.
+    :param blind: Times the clean margin, where the model gives no gradient.
     :param proof: Times what smoothing and patches have gained over plain descent.
     :param streak: Times what the image's last patches gained.
     """
@@ -48,6 +51,7 @@ class Lane:
     reach: float = 0.0
     trust: float = 0.0
     doubt: float = 0.0
+    blind: float = 0.0
     proof: float = 0.0
     streak: float = 0.0
 
@@ -90,6 +94,18 @@ class Round(Phase):
         order = images.gaps.argsort(dim=1, stable=True)
         return order[:, self.table.rank.clamp(0, order.shape[1] - 1)]
 
+    def origin(self, images: State, ranks: Tensor) -> Tensor:
+        """The point from which each lane starts."""
+        lanes, problem = self.table.take(ranks), self.stepper.problem
+        point, is_pose = images.point, problem.space.is_pose
+        if any(lane.start == "pose" for lane in self.lanes):
+            point = torch.where(lanes.pose[:, None] & is_pose, images.pose, point)
+        if any(lane.start == "random" for lane in self.lanes):
+            keys = mix(mix(images.seed, lanes.looks), ranks)
+            drawn = problem.space.sample(problem.noise.normal(keys, problem.space.size))
+            point = where(lanes.random, torch.where(is_pose, point, drawn), point)
+        return point
+
     def plan(self, images: State) -> Tensor:
         table, rivals = self.table, self.rivals(images)
         gap, clean_gap, promise = (gaps.gather(1, rivals) for gaps in (images.gaps, images.clean_gaps, images.promise))
@@ -97,7 +113,10 @@ class Round(Phase):
         lost = (images.clean_margin - images.margin)[:, None]
         hope = table.reach * lost.maximum(clean_gap - gap) + table.trust * promise
         if self.is_rough:
-            hope += table.doubt * (roughness(images) * images.clean_margin)[:, None]
+            doubt = JUMPY if self.stepper.problem.jumps else roughness(images)
+            blind = 2 * images.dead_gradients > images.gradients
+            hope += table.doubt * (doubt * images.clean_margin)[:, None]
+            hope += table.blind * (blind * images.clean_margin)[:, None]
             hope += table.proof * images.rough_gain[:, None] + table.streak * images.patch_gain[:, None]
         # No progress at all is no evidence of robustness.
         hopeful = (
@@ -124,20 +143,13 @@ class Descents(Round):
     """Lanes of descent, each from its own start and against its own rival."""
 
     def start(self, images: State, ranks: Tensor) -> State:
-        lanes, problem = self.table.take(ranks), self.stepper.problem
-        point, is_pose = images.point, problem.space.is_pose
-        if any(lane.start == "pose" for lane in self.lanes):
-            point = torch.where(lanes.pose[:, None] & is_pose, images.pose, point)
-        if any(lane.start == "random" for lane in self.lanes):
-            keys = mix(mix(images.seed, lanes.looks), ranks)
-            drawn = problem.space.sample(problem.noise.normal(keys, problem.space.size))
-            point = where(lanes.random, torch.where(is_pose, point, drawn), point)
+        lanes = self.table.take(ranks)
         rival = torch.where(lanes.rank == NEAREST, NEAREST, self.rivals(images).gather(1, ranks[:, None])[:, 0])
         settings = {
             name: getattr(lanes, name)
             for name in ("first", "last", "longest", "momentum", "probation", "hope", "noise", "soft")
         }
-        return State(point=point, rival=rival, **settings)
+        return State(point=self.origin(images, ranks), rival=rival, **settings)
 
     def settle(self, images: State, best: State, lanes: State) -> None:
         super().settle(images, best, lanes)
@@ -152,13 +164,10 @@ class Descents(Round):
 
 
 class Squares(Round):
-    """Patches from the best point. An image on which the model gives no gradient gets them all."""
-
-    def plan(self, images: State) -> Tensor:
-        return where(2 * images.dead_gradients > images.gradients, self.table.looks[None], super().plan(images))
+    """Lanes of patches."""
 
     def start(self, images: State, ranks: Tensor) -> State:
-        return State(point=images.point, first=self.table.first[ranks], last=self.table.last[ranks])
+        return State(point=self.origin(images, ranks), first=self.table.first[ranks], last=self.table.last[ranks])
 
 
 class LastEffort(Descents):

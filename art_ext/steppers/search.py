@@ -29,21 +29,27 @@ DESCENTS = (
 SMOOTHED = Lane(10, 1.0, momentum=0.4, noise=1.0, soft=0.2)
 LONG_SMOOTHED = replace(SMOOTHED, looks=100, doubt=0.01, proof=0.5)
 # Every survivor is asked what a smoothed gradient promises. A short descent tests that, and where it gains
-# nothing, little follows. Lanes that are not soft are patches.
+# nothing, little follows. Lanes that are not soft are patches, which get a short test of their own.
 ROUGH = (
     [Lane(1, 0.0, soft=0.5, reach=math.inf)],
     [replace(SMOOTHED, reach=0.01, trust=2.0, doubt=10.0)],
     against(4, replace(SMOOTHED, looks=30, first=0.7, doubt=0.04, proof=8.0)),
-    [Lane(20, 0.2, 0.07, reach=0.003, doubt=0.12, proof=0.7)],
+    [Lane(4, 0.2, 0.2, doubt=0.6, blind=1.0)],
+    [Lane(20, 0.2, 0.07, reach=0.003, doubt=0.12, blind=1.0, proof=0.7, streak=10.0)],
     [
         replace(LONG_SMOOTHED, start="random", noise=2.0, soft=0.1),
         replace(LONG_SMOOTHED, first=0.7, noise=0.5, soft=0.3),
         replace(LONG_SMOOTHED, start="random", rank=1),
     ],
-    [Lane(70, 0.25, 0.05, proof=0.3, streak=3.0)],
-    [Lane(300, 0.3, 0.04, streak=1.0)],
+    [Lane(70, 0.25, 0.05, blind=1.0, proof=0.3, streak=3.0)],
+    [Lane(300, 0.3, 0.04, blind=0.6, streak=2.0)],
+    [Lane(300, 0.5, 0.04, start="random", doubt=0.01, blind=0.15)] * 3,
 )
-POSE_ROUGH = ([replace(SMOOTHED, reach=0.04)], [Lane(10, 0.2, 0.2, reach=0.02)], [Lane(40, 0.2, 0.2, streak=1.5)])
+POSE_ROUGH = (
+    [replace(SMOOTHED, reach=0.04)],
+    [Lane(10, 0.2, 0.2, reach=0.02, blind=1.0)],
+    [Lane(40, 0.2, 0.2, blind=1.0, streak=1.5)],
+)
 """Gradients in a pose mislead on any model, so that is no evidence. The looks at poses have answered it."""
 LAST_EFFORT = [
     Lane(12, 0.3, rank=NEAREST, reach=0.02),
@@ -68,7 +74,7 @@ def schedule(problem: Problem, max_iter: int) -> list[Phase]:
             for lanes in (POSE_ROUGH if only_poses else ROUGH)
         ]
         phases += [*rough, LastEffort("last effort", own, LAST_EFFORT, effort)]
-    for dearest in rough[-1 if only_poses else -2 :]:
+    for dearest in rough[-1 if only_poses else -3 :]:
         dearest.is_last = True
     return [Clean(problem), *confirmations(problem, phases)]
 
