@@ -63,13 +63,16 @@ def main() -> None:
         rows, options = json.loads(args.worker)
         print(json.dumps([time_row(network, threat, count, options) for network, threat, count in rows]))
         return
+    from art_ext.estimator.steering import has_bfloat16
     from benchmarks.measure import show
 
     rows = [ROWS[number] for number in args.rows]
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.check_output(["git", "-C", ROOT, "archive", args.commit, "art_ext"])
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        sides = time_side(Path(folder), rows), time_side(ROOT, rows), time_side(ROOT, rows, precision="float32")
+        sides = [time_side(Path(folder), rows), time_side(ROOT, rows, precision="float32")]
+    if has_bfloat16(cifar10_classifier("delta").device):
+        sides.append(time_side(ROOT, rows))
     table = [
         {
             "Network": network,
@@ -82,7 +85,7 @@ def main() -> None:
         }
         for (network, threat, count), *runs in zip(rows, *sides, strict=True)
     ]
-    show(f"{args.commit} / today / today in float32", table)
+    show(f"{args.commit} / today in float32 / today in bfloat16, where the hardware has it", table)
 
 
 if __name__ == "__main__":
