@@ -54,6 +54,7 @@ POSE_ROUGH = (
 LAST_EFFORT = [
     Lane(12, 0.3, rank=NEAREST, reach=0.02),
     *against(2, Lane(36, 2.0, start="random", reach=0.012, trust=0.6)),
+    *(Lane(64, 3.0, start="random", reach=reach) for reach in (0.015, 0.008, 0.004)),
 ]
 
 
