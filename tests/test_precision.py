@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from toys import DEVICES, KINDS, THREATS, images, toy, wrap
+from toys import DEVICES, KINDS, THREATS, images, linear, toy, wrap
 
 from art_ext import ComposedAttack, Delta, DeltaAttack, Flow, PerceptualAttack
 from art_ext.estimator import Model, Network, borrowed
@@ -112,6 +112,16 @@ def test_a_success_between_levels_counts_and_is_marked(kind):
     fooled = classifier.predict(saved(result.x_adv)).argmax(1) != y
     np.testing.assert_array_equal(result.between_levels, result.success & ~fooled)
     assert np.abs(result.x_adv - x).max() <= 1.4001 / 255
+
+
+def test_a_success_that_needs_less_than_a_level_moves_only_some_pixels():
+    classifier, x, *_ = linear(2)
+    x = np.float32(np.round(255 * x) / 255)
+    result = DeltaAttack(classifier, 8 / 255).run(x)
+    levels = np.abs(255 * (result.x_adv - x)).reshape(len(x), -1)
+    quick = result.success & (result.gradient_passes == 2) & (levels.max(1) < 1.5)
+    np.testing.assert_allclose(levels[quick], levels[quick].round(), atol=1e-3)
+    assert levels[quick].mean(1).min() < 0.3
 
 
 def test_without_savable_or_off_the_grid_a_success_may_be_fainter_than_a_level():

@@ -60,7 +60,7 @@ class Polishing(BothViews):
         if not trial.slopes:
             return Verdict(score, both, giving_up=~fooled)
         length = stride(self.problem, trial.slopes[0], trial.loss - slots.aim).maximum(slots.length).clamp(max=LONGEST)
-        steps = in_whole_levels(self.problem, length[:, None], rounded)
+        steps = in_whole_levels(self.problem, length[:, None], trial.slopes[0], rounded)
         moved = self.space.step(slots.point, trial.rendering, trial.slopes, steps)
         slots.point = where(fooled, slots.point, self.space.project(moved, slots.lower, slots.upper))
         slots.length = torch.where(fooled, slots.length, GROWTH * length)

@@ -24,12 +24,20 @@ def stride(problem: Problem, slope: Tensor, fall: Tensor) -> Tensor:
     return (OVERSHOOT * fall / dot(slope, problem.space.steepest(slope))).nan_to_num(0.0)
 
 
-def in_whole_levels(problem: Problem, length: Tensor, chosen: Tensor) -> Tensor:
-    """Steps (N, 1) that leave an 8-bit image on its levels, for the `chosen` rows."""
+def in_whole_levels(problem: Problem, length: Tensor, slope: Tensor, chosen: Tensor) -> Tensor:
+    """Steps (N, 1) that leave an 8-bit image on its levels, for the `chosen` rows.
+
+    A step of less than a level moves only about that share of the values: those with the steepest `slope`.
+    """
     if problem.level is None:
         return length
-    whole = (length / (problem.level + 1e-30)).round_().clamp_(1, 1e4).mul_(problem.level)
-    return torch.where(chosen[:, None] & (problem.level > 0), whole, length)
+    has_levels = problem.level > 0
+    levels, steepness = length / (problem.level + 1e-30), slope.abs().mul_(has_levels)
+    # Slopes are spread about exponentially, which gives the quantile without sorting.
+    least = -levels.log() * (steepness.sum(1, keepdim=True) / has_levels.sum())
+    moves = steepness >= least.minimum(steepness.amax(1, keepdim=True))
+    whole = levels.round_().clamp_(1, 1e4).mul_(problem.level).mul_(moves)
+    return torch.where(chosen[:, None] & has_levels, whole, length)
 
 
 def dot(first: Tensor, second: Tensor) -> Tensor:
@@ -85,7 +93,7 @@ class Descent(Stepper):
         gentle = slots.longest > 0
         if self.pace is not None:
             length = where(gentle, length, length * self.pace)
-        length = in_whole_levels(self.problem, length, gentle & slots.on_levels)
+        length = in_whole_levels(self.problem, length, velocities[0], gentle & slots.on_levels)
         moved = self.space.step(slots.point, trial.rendering, velocities, length)
         slots.point = self.space.project(moved, slots.lower, slots.upper)
         return self.by_margin(slots, trial, giving_up=self.is_stuck(slots, trial))
