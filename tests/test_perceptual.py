@@ -98,6 +98,14 @@ def test_allowing_a_pose_as_well_does_not_make_the_result_louder(data_folder):
     assert whole < 1.2 * part
 
 
+def test_an_lpips_budget_does_not_give_up_on_images_that_converge_slowly(data_folder):
+    # After a dozen steps each of these is still several budgets away.
+    x, y = (values[[10, 16, 17]] for values in load_cifar10(count=18))
+    result = PerceptualAttack(cifar10_classifier("stadv_delta"), Delta(1.0), "lpips", budget=0.003).run(x, y)
+    assert result.success.all()
+    assert 0 < metrics.lpips(x, result.x_adv).min() <= metrics.lpips(x, result.x_adv).max() <= 0.003
+
+
 def test_a_budget_on_a_linear_model_breaks_what_the_closed_form_allows_in_few_steps():
     classifier, x, y, gaps, slopes = linear(10, count=64)
     nearest = (gaps / np.linalg.norm(slopes, axis=2).clip(min=1e-9)).min(1)

@@ -46,7 +46,7 @@ class Objective:
             _UsersForm(metric, sample) if callable(metric) else _NamedForm(metric, sample, pixel_range)
             for metric in metrics
         ]
-        self.budgets = budgets
+        self.metrics, self.budgets = list(metrics), budgets
         self._ends: list[int] = []
 
     def reference(self, x: Tensor) -> list[Tensor]:

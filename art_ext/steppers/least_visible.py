@@ -1,6 +1,6 @@
 """The phases that make a search's success less visible: as little as possible, or just enough for a budget."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -8,7 +8,7 @@ from torch import Tensor
 from art_ext.goals import NEAREST
 from art_ext.metrics.objectives import Objective
 from art_ext.steppers.base import BROKEN, SURVIVING, Phase, Problem
-from art_ext.steppers.slide import DAMPING, Slide, Stretch
+from art_ext.steppers.slide import Slide, Stretch
 from art_ext.steppers.state import State, where
 
 TRUST = 0.7
@@ -23,7 +23,7 @@ ENOUGH = 0.96
 """The share of a budget at which a slide stops, which leaves room to stretch."""
 QUICK_SHARE, MIDDLE_SHARE = 0.08, 0.2
 HOPES = (6.0, 1.9, 1.3)
-"""How many budgets an image may still use after the quick slide, the trials and the middle slide, and go on."""
+"""How many budgets an image may be forecast to need after the quick slide, the trials and the middle slide."""
 
 
 @dataclass(frozen=True)
@@ -44,31 +44,36 @@ class Refinement:
         # A pose moves every edge, and the other stages then spend their budget on hiding that. So where there
         # are other stages, they first try alone.
         posed, hope = bool(is_pose.all() | ~is_pose.any()), torch.inf
-        phases: list[Phase] = [Trials(steer, TRIAL_SHARE, posed=posed)]
-        if self.objective.budgets is not None:
+        trial_share, has_budget = TRIAL_SHARE * steer.pace.tries_rivals, self.objective.budgets is not None
+        phases: list[Phase] = [Trials(steer, trial_share, posed=posed)]
+        if has_budget:
             phases = [
                 Slides(steer, QUICK_SHARE, posed=posed, enough=ENOUGH),
                 stretch,
-                Trials(steer, TRIAL_SHARE, posed=posed, enough=ENOUGH, hope=HOPES[0]),
+                Trials(steer, trial_share, posed=posed, enough=ENOUGH, hope=HOPES[0]),
                 Slides(steer, MIDDLE_SHARE, posed=posed, enough=ENOUGH, hope=HOPES[1]),
                 stretch,
             ]
             hope = HOPES[2]
         if not posed:
             phases.append(Slides(steer, 0.5, posed=False, hope=hope))
-        phases.append(Slides(steer, 1 - OWN_SHARE * bool(self.problem.steering_error), hope=hope))
-        if self.problem.steering_error:
-            phases.append(Slides(Slide(self.problem, self.objective, "own"), 1.0, DAMPING[1], hope=hope))
-        return [*phases, stretch]
+        longest = Slides(steer, 1 - OWN_SHARE * bool(self.problem.steering_error), hope=hope)
+        phases += [replace(longest, enough=ENOUGH), stretch] if has_budget else [longest]
+        own = Slide(self.problem, self.objective, "own") if self.problem.steering_error else steer
+        return [*phases, Slides(own, 1.0, gently=True, hope=hope), stretch]
 
     def begin(self, images: State) -> State:
-        """Add the `size` of an image's confirmed point, and its `quiet` point with `quiet_size` and `distance`."""
+        """Add the `size` of an image's confirmed point, and its `quiet` point with `quiet_size` and `distance`.
+
+        Its `fall` is that size after its last slide, as a share of the one before.
+        """
         images.limit = (images.gradients + self.steps).clamp(max=self.max_iter)
         images.size = self.size_of(images, images.point)
         # A large budget's first step lands far past the boundary, and a slide would spend its steps coming back.
         needed = (PAST * images.clean_margin / (images.clean_margin - images.margin)).nan_to_num(1.0).clamp(0, 1)
         images.quiet = images.origin = images.point * torch.where(self.problem.space.is_pose, 1, needed[:, None])
         images.quiet_size = images.distance = torch.full_like(images.margin, torch.inf)
+        images.fall = torch.zeros_like(images.margin)
         images.is_open = (images.margin < images.clean_margin) & (images.size > self.allowed)
         return images
 
@@ -97,26 +102,30 @@ class Slides(Phase):
 
     stepper: Slide
     share: float
-    damping: float = DAMPING[0]
+    gently: bool = False
     posed: bool = True
     enough: float = -torch.inf
     hope: float = torch.inf
     takes = BROKEN
 
     def plan(self, images: State) -> Tensor:
-        hopeful = images.is_open & ((images.quiet_size <= self.hope) | images.quiet_size.isinf())
+        forecast = images.quiet_size * images.fall**self.stepper.pace.optimism
+        hopeful = images.is_open & ((forecast <= self.hope) | images.quiet_size.isinf())
         return ((self.share * (images.limit - images.gradients).double()).long() * hopeful)[:, None]
 
     def start(self, images: State, ranks: Tensor) -> State:
         reach = TRUST * images.point.norm(dim=1)
         lanes = State(point=images.quiet, rival=torch.full_like(ranks, NEAREST), reach=reach)
-        lanes.first, lanes.enough = torch.full_like(reach, self.damping), torch.full_like(reach, self.enough)
+        damping = self.stepper.pace.last if self.gently else self.stepper.pace.first
+        lanes.first, lanes.enough = torch.full_like(reach, damping), torch.full_like(reach, self.enough)
         lanes.posed = torch.full_like(ranks, self.posed, dtype=torch.bool)
         return lanes
 
     def settle(self, images: State, best: State, lanes: State) -> None:
         # What steering took for a success may be none, so it yields to any that the model itself has seen.
         better = best.won | (best.score < (torch.inf if self.stepper.mode == "own" else images.distance))
+        if not isinstance(self, Trials):
+            images.fall = (best.size / images.quiet_size).nan_to_num(0.0).clamp(max=1)
         images.quiet = where(better, best.best, images.quiet)
         images.quiet_size = torch.where(better, best.size, images.quiet_size)
         images.distance = torch.where(better, best.score, images.distance)

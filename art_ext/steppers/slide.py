@@ -5,6 +5,8 @@ per parameter, and the image's multiplier is solved so that the linearised margi
 That leaves no step size or multiplier to tune to a model, a metric or a stage's units.
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -14,11 +16,32 @@ from art_ext.steppers.confirm import BothViews
 from art_ext.steppers.descent import dot
 from art_ext.steppers.state import State
 
-DAMPING = (0.8, 0.07)
-MOMENTUM = 0.58
 CURVATURE_MEMORY = 0.7
 CURVATURE_FLOOR = 1e-2
 STRETCH_PRECISION = 1.02
+
+
+class Pace(NamedTuple):
+    """A slide's damping falls from `first` to `last`.
+
+    :param optimism: How many more times a size may still fall as far as it did in the last slide.
+    :param tries_rivals: Whether a short slide gets far enough to tell which rival is best.
+    """
+
+    first: float
+    last: float
+    momentum: float
+    optimism: float
+    tries_rivals: bool = True
+
+    @classmethod
+    def of(cls, objective: Objective) -> "Pace":
+        """SSIM curves about alike in all directions. LPIPS has long valleys, and a user's metric may have too."""
+        if "lpips" in objective.metrics:
+            return cls(0.16, 0.025, 0.8, optimism=2.5, tries_rivals=False)
+        return (
+            cls(0.8, 0.07, 0.58, optimism=0.0) if objective.metrics == ["ssim"] else cls(0.5, 0.04, 0.7, optimism=2.0)
+        )
 
 
 class Slide(Stepper):
@@ -32,6 +55,7 @@ class Slide(Stepper):
     def __init__(self, problem: Problem, objective: Objective, mode: Mode) -> None:
         super().__init__(problem)
         self.objective, self.mode, self.stops_early = objective, mode, objective.budgets is not None
+        self.pace = Pace.of(objective)
 
     def start(self, slots: State) -> None:
         with torch.no_grad():
@@ -59,8 +83,8 @@ class Slide(Stepper):
         slots.point_power = slots.point_power.lerp(point**2, 1 - CURVATURE_MEMORY)
         slots.slope_power = slots.slope_power.lerp(slope**2, 1 - CURVATURE_MEMORY)
         give = (_floored(slots.point_power) / _floored(slots.slope_power)).sqrt_()
-        damping = slots.first * (DAMPING[1] / slots.first) ** (slots.step / slots.steps)
-        drift = point.add(slots.move, alpha=MOMENTUM).addcmul_(give * slope, -damping[:, None])
+        damping = slots.first * (self.pace.last / slots.first) ** (slots.step / slots.steps)
+        drift = point.add(slots.move, alpha=self.pace.momentum).addcmul_(give * slope, -damping[:, None])
         # The boundary curves away, so aim past it by as much as the last predictions fell short.
         slots.surprise = torch.where(slots.step > 0, slots.surprise.lerp(margin - slots.expected, 0.3), 0)
         target = 2 * slots.aim - slots.surprise.clamp(min=0)
