@@ -76,4 +76,4 @@ def measure(classifier: PyTorchClassifier, attack: Attack, x: np.ndarray, y: np.
 
 
 def show(title: str, rows: list[dict[str, Any]]) -> None:
-    print(f"\n{title}\n\n{pd.DataFrame(rows).to_markdown(index=False, disable_numparse=True)}", flush=True)
+    print(f"\n{title}\n\n{pd.DataFrame(rows).fillna('').to_markdown(index=False, disable_numparse=True)}", flush=True)

@@ -14,7 +14,7 @@ from benchmarks.attacks import FIRST_IMAGE
 from benchmarks.measure import Run, measure, show
 
 THREAT = Delta(peers.EPS) >> Flow(peers.PIXELS)
-SSIM_BUDGETS, LPIPS_BUDGET = (0.003, 0.01, 0.03), 0.003
+SSIM_BUDGETS, LPIPS_BUDGET, BRIEF = (0.003, 0.01, 0.03), 0.003, 40
 
 
 class Bench:
@@ -55,9 +55,11 @@ class Bench:
 
     def lpips_budget(self) -> Iterator[dict[str, Any]]:
         ours = self.ours(Delta(1.0), "lpips", budget=LPIPS_BUDGET)
+        brief = self.ours(Delta(1.0), "lpips", budget=LPIPS_BUDGET, max_iter=BRIEF)
         for name in ("LPA", "PPGD"):
             peer = self.run(peers.perceptual_advex(self.classifier, name, LPIPS_BUDGET))
             yield self.beside("lpips", LPIPS_BUDGET, ours, name, peer)
+            yield self.beside("lpips", LPIPS_BUDGET, brief, f"{name}, ours with max_iter={BRIEF}", peer)
 
     def both_metrics(self) -> Iterator[dict[str, Any]]:
         runs = {" and ".join(names): self.ours(THREAT, names) for names in (["ssim"], ["lpips"], ["ssim", "lpips"])}
