@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from art_ext.estimator import Model
+from art_ext.steppers.images import is_blind
 from art_ext.steppers.state import State
 
 
@@ -31,7 +32,7 @@ class Evidence:
 
     def add(self, images: State, success: np.ndarray) -> None:
         self.survivors += int((~success).sum())
-        self.blind += int(((2 * images.dead_gradients > images.gradients).cpu().numpy() & ~success).sum())
+        self.blind += int((is_blind(images).cpu().numpy() & ~success).sum())
         self.late += int((images.broke_late.cpu().numpy() & success).sum())
 
     def warn(self, model: Model, max_iter: int) -> None:

@@ -51,6 +51,11 @@ def limits(problem: Problem, images: State) -> tuple[Tensor, Tensor]:
     return lower, upper
 
 
+def is_blind(images: State) -> Tensor:
+    """Whether most of an image's gradients were zero or NaN."""
+    return 2 * images.dead_gradients > images.gradients
+
+
 class Look(Stepper):
     """Keeps the model's own logits, and how much they differ between looks."""
 

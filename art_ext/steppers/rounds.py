@@ -10,6 +10,7 @@ from torch import Tensor
 
 from art_ext.goals import NEAREST
 from art_ext.steppers.base import CLAIMED, Phase, Problem, Stepper
+from art_ext.steppers.images import is_blind
 from art_ext.steppers.noise import mix
 from art_ext.steppers.state import State, where
 
@@ -114,9 +115,8 @@ class Round(Phase):
         hope = table.reach * lost.maximum(clean_gap - gap) + table.trust * promise
         if self.is_rough:
             doubt = JUMPY if self.stepper.problem.jumps else roughness(images)
-            blind = 2 * images.dead_gradients > images.gradients
             hope += table.doubt * (doubt * images.clean_margin)[:, None]
-            hope += table.blind * (blind * images.clean_margin)[:, None]
+            hope += table.blind * (is_blind(images) * images.clean_margin)[:, None]
             hope += table.proof * images.rough_gain[:, None] + table.streak * images.patch_gain[:, None]
         # No progress at all is no evidence of robustness.
         hopeful = (

@@ -2,7 +2,7 @@
 
 Each step is a damped Newton step on the Lagrangian. The metric's curvature comes from a running secant
 per parameter, and the image's multiplier is solved so that the linearised margin lands just past zero.
-That leaves no step size or multiplier to tune to a model, a metric or a stage's units.
+That leaves no step size or multiplier to tune to a model or a stage's units. Only the `Pace` follows the metric.
 """
 
 from typing import NamedTuple
@@ -39,9 +39,9 @@ class Pace(NamedTuple):
         """SSIM curves about alike in all directions. LPIPS has long valleys, and a user's metric may have too."""
         if "lpips" in objective.metrics:
             return cls(0.16, 0.025, 0.8, optimism=2.5, tries_rivals=False)
-        return (
-            cls(0.8, 0.07, 0.58, optimism=0.0) if objective.metrics == ["ssim"] else cls(0.5, 0.04, 0.7, optimism=2.0)
-        )
+        if objective.metrics == ["ssim"]:
+            return cls(0.8, 0.07, 0.58, optimism=0.0)
+        return cls(0.5, 0.04, 0.7, optimism=2.0)
 
 
 class Slide(Stepper):
