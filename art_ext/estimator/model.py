@@ -10,13 +10,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity
 
+from art_ext.estimator.graphs import Graphs, Loss, has_hooks
 from art_ext.estimator.lending import out_of_memory, setting
 from art_ext.estimator.network import Network, Rewrite, check_numbers
 from art_ext.estimator.steering import WORTHWHILE, Steering, Survey, has_bfloat16
 from art_ext.estimator.surrogates import Jumps, Softening, Tempering, Unmasking
 from art_ext.steppers.base import Mode
 
-Loss = Callable[[Tensor], Tensor]
 Precision = Literal["auto", "float32", "bfloat16"]
 T = TypeVar("T")
 BFLOAT16_ERROR = 2**-9
@@ -39,6 +39,7 @@ class Model:
         self.network, self.device, self.batch_size, self._on_pass = network, network.device, batch_size, on_pass
         self.channels_last, self._reentrant, self.unmasks, self.jumps = False, False, False, False
         self.steering: Steering | None = None
+        self.graphs: Graphs | None = None
         self._recurrent = [module for module in network.module.modules() if isinstance(module, nn.RNNBase)]
         self._choose_calls()
         if not self.noisy and not self.unmasks and network.weight_type == torch.float32:
@@ -58,6 +59,8 @@ class Model:
         self.batch_size = batch_size
         if self.steering is not None:
             self.steering.refresh()
+        if self.graphs is not None:
+            self.graphs.refresh()
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         """The labels that the estimator's `predict` gives images in the caller's layout."""
@@ -68,17 +71,35 @@ class Model:
         return scores.argmax(1)
 
     def scores(self, images: Tensor, mode: Mode) -> Tensor:
+        def score(part: Tensor) -> Tensor:
+            # The looks that decide a success always run the model itself.
+            replayed = None if mode == "own" else self._replay(mode, [part])
+            return replayed[0] if replayed else self._logits(part, mode)
+
         with torch.no_grad():
-            return torch.cat([self._logits(part, mode) for part in images.split(self.batch_size)])
+            return torch.cat([score(part) for part in images.split(self.batch_size)])
 
     def gradient(self, images: Tensor, loss: Loss, mode: Mode, softness: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        rewrites: list[Rewrite] = [partial(Softening, softness)] if softness is not None and self._softens else []
+        soft = [softness] if softness is not None and self._softens else []
+        if replayed := self._replay(mode, [images, *soft], loss):
+            return replayed[0], replayed[1]
+        rewrites: list[Rewrite] = [partial(Softening, each) for each in soft]
         # The last sees each operation first, and this one must switch gradients back on for the others.
         rewrites += [Unmasking] * self.unmasks
         if not self.network.outputs.votes:
             return self._differentiate(images, loss, mode, *rewrites)
         tempering = partial(Tempering, self.network.estimator.nb_classes)
         return self.scores(images, mode), self._differentiate(images, loss, mode, *rewrites, tempering)[1]
+
+    def _replay(self, mode: Mode, inputs: list[Tensor], loss: Loss | None = None) -> tuple[Tensor, ...] | None:
+        if self.graphs is None:
+            return None
+
+        def logits(images: Tensor, *soft: Tensor) -> Tensor:
+            return self._logits(images, mode, *(partial(Softening, each) for each in soft))
+
+        self._on_pass()
+        return self.graphs.replay(mode == "own", logits, inputs, loss)
 
     def _logits(self, images: Tensor, mode: Mode, *rewrites: Rewrite) -> Tensor:
         self._on_pass()
@@ -142,6 +163,9 @@ class Model:
             network.logits(network.sample[:1], rewrite=lambda: survey)
         if survey.cost < WORTHWHILE and precision != "bfloat16":
             return
+        plain = not (self._reentrant or self._recurrent or network.outputs.votes or has_hooks(network.module))
+        if self.device.type == "cuda" and plain:
+            self.graphs = Graphs(network.module, partial(network.agree, share=BFLOAT16_LIMIT * bfloat16))
         image = _test_card(network)
         logits, slope = self._probe(image, "own")
         takes_channels_last = self.channels_last

@@ -69,22 +69,27 @@ class Steering(TorchFunctionMode):
         self._folded = {id(norm[0]) for norm in self._folds.values()}
         self._format = torch.channels_last if channels_last else torch.contiguous_format
         self._last = self._layers[-1][0] if self._layers else None
+        self._weights: dict[int, tuple[Tensor, Tensor | None]] = {}
         self.refresh()
 
     @torch.no_grad()
     def refresh(self) -> None:
-        """Take the model's present weights."""
-        self._weights: dict[int, tuple[Tensor, Tensor | None]] = {}
+        """Take the model's present weights. They stay in one place, where a recorded pass finds them."""
         for original, bias in self._layers:
             weight, is_end = original, original is self._layers[0][0] or original is self._last
             if id(original) in self._folds:
                 weight, bias = nn.utils.fuse_conv_bn_weights(
                     original, bias, *_in_fusing_order(self._folds[id(original)])
                 )
+            if id(original) in self._weights:
+                for held, new in zip(self._weights[id(original)], (weight, bias), strict=True):
+                    if held is not None and new is not None:
+                        held.copy_(new)
+                continue
             dtype = torch.bfloat16 if self.bfloat16 and not is_end else weight.dtype
             layout = self._format if weight.ndim == 4 else torch.preserve_format
-            bias = None if bias is None else bias.detach().to(dtype)
-            self._weights[id(original)] = weight.detach().to(dtype, memory_format=layout), bias
+            bias = None if bias is None else bias.detach().to(dtype, copy=True)
+            self._weights[id(original)] = weight.detach().to(dtype, copy=True, memory_format=layout), bias
 
     @contextmanager
     def applied(self, device: torch.device) -> Iterator[None]:
