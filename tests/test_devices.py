@@ -14,7 +14,7 @@ from art_ext import ComposedAttack, Delta, DeltaAttack
 from art_ext.attacks import PAPER_ATTACKS
 from art_ext.attacks.result import replay_device
 from art_ext.data import load_cifar10
-from art_ext.engine import batch
+from art_ext.engine import batch, graphs
 from art_ext.models import cifar10_classifier
 
 STANDARDISE = (np.float32([0.1, 0, -0.1]), np.float32([1, 0.9, 1.1]))
@@ -53,10 +53,10 @@ def watch_steps(monkeypatch, context):
     step, steppers = batch.step, set()
 
     def watched(model, stepper, slots, with_gradient):
-        shapes = {name: values.shape for name, values in vars(slots).items()}
+        shapes = {name: (values.shape, values.dtype) for name, values in vars(slots).items()}
         with context() if stepper in steppers else contextlib.nullcontext():
             step(model, stepper, slots, with_gradient)
-        assert {name: values.shape for name, values in vars(slots).items()} == shapes
+        assert {name: (values.shape, values.dtype) for name, values in vars(slots).items()} == shapes
         steppers.add(stepper)
 
     monkeypatch.setattr(batch, "step", watched)
@@ -80,6 +80,13 @@ def test_no_step_waits_for_the_device_or_changes_a_shape(monkeypatch):
     assert waits.seen == []
 
 
+def test_every_step_could_be_recorded_as_a_graph(monkeypatch):
+    work = graphs.HostWork(torch.device("cpu"))
+    watch_steps(monkeypatch, lambda: work)
+    run_every_stepper("cpu")
+    assert work.seen == set()
+
+
 @pytest.mark.gpu
 def test_cuda_itself_counts_no_synchronisation_in_a_step(monkeypatch):
     @contextlib.contextmanager
@@ -90,6 +97,7 @@ def test_cuda_itself_counts_no_synchronisation_in_a_step(monkeypatch):
         finally:
             torch.cuda.set_sync_debug_mode("default")
 
+    monkeypatch.setattr(graphs, "STEPS_BEFORE_RECORDING", np.inf)
     steppers = watch_steps(monkeypatch, strict)
     run_every_stepper("gpu")
     assert steppers

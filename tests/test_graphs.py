@@ -1,12 +1,12 @@
-"""Replaying a model's passes as CUDA graphs changes nothing but the time."""
+"""Replaying steps as CUDA graphs changes nothing but the time."""
 
 import numpy as np
 import pytest
 import torch
+from toys import KINDS, THREATS, Net, images, toy, wrap
 
-from art_ext import ComposedAttack, Delta, Flow
-from art_ext.estimator import Model, Network, borrowed, graphs
-from art_ext.inputs import format_of
+from art_ext import ComposedAttack, ComposedTrainer, Delta, Flow
+from art_ext.engine import graphs
 from art_ext.models import ResNet32, torch_classifier
 
 
@@ -32,13 +32,12 @@ def pictures(count, seed=0):
     return torch.rand(count, 3, 32, 32, generator=torch.Generator().manual_seed(seed))
 
 
-def model_of(classifier, precision):
-    x = pictures(2).numpy()
-    return Model(Network(classifier, format_of(x, classifier), x), 16, precision)
-
-
-def first_logit(logits):
-    return logits[:, 0]
+@pytest.fixture
+def made(monkeypatch):
+    """Every `Graphs` that gets used."""
+    take, used = graphs.Graphs.take, set()
+    monkeypatch.setattr(graphs.Graphs, "take", lambda self, *args: (used.add(self), take(self, *args)))
+    return used
 
 
 @pytest.mark.parametrize("name", [None, *NEEDS_THE_HOST])
@@ -46,7 +45,7 @@ def test_work_that_a_graph_cannot_repeat_is_seen(name):
     module, x = Before(NEEDS_THE_HOST.get(name, torch.sin)).eval(), pictures(2).requires_grad_()
     with graphs.HostWork(x.device) as work:
         torch.autograd.grad(module(x).sum(), x)
-    assert work.seen == (name is not None)
+    assert bool(work.seen) == (name is not None)
 
 
 def test_a_hook_anywhere_is_seen():
@@ -59,44 +58,48 @@ def test_a_hook_anywhere_is_seen():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("precision", ["auto", "float32"])
-def test_replayed_passes_equal_ordinary_ones_while_the_weights_change(precision):
-    classifier = torch_classifier(Before(), (3, 32, 32))
-    with borrowed(classifier):
-        replayed, ordinary = model_of(classifier, precision), model_of(classifier, precision)
-        ordinary.graphs = None
-        for turn in range(12):
-            for weight in classifier.model.parameters():
-                if turn == 6:
-                    weight.data = weight.data.clone()
-                weight.data.mul_(1.01)
-            for count in (4, 16):
-                x = pictures(count, turn).to(classifier.device)
-                softness, found = x.mean((1, 2, 3)) / (turn + 1), []
-                for model in (replayed, ordinary):
-                    model.refresh(16)
-                    found.append(
-                        [
-                            model.scores(x, "steer"),
-                            *model.gradient(x, first_logit, "own"),
-                            *model.gradient(x, first_logit, "steer"),
-                            *model.gradient(x, first_logit, "smooth", softness),
-                        ]
-                    )
-                for ours, theirs in zip(*found, strict=True):
-                    assert (ours - theirs).norm() <= 2e-3 * theirs.norm()
-    assert len(replayed.graphs.recordings) == 8
+@pytest.mark.parametrize("threat", ["all", "new"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_replayed_steps_equal_ordinary_ones(kind, threat, made, monkeypatch):
+    classifier, x, y = toy(12, device_type="gpu")
+    attack = KINDS[kind](classifier, THREATS[threat])
+    replayed = attack.run(x, y)
+    assert any(each.recordings for each in made)
+    assert not any(any(each.obstacles.values()) for each in made)
+    monkeypatch.setattr(graphs, "STEPS_BEFORE_RECORDING", np.inf)
+    ordinary = attack.run(x, y)
+    np.testing.assert_array_equal(replayed.x_adv, ordinary.x_adv)
+    np.testing.assert_array_equal(replayed.gradient_passes, ordinary.gradient_passes)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("moving", [False, True])
+def test_a_replayed_attack_follows_the_weights_in_training(moving, made, monkeypatch):
+    def move(optimizer, *_):
+        for weight in optimizer.param_groups[0]["params"] if moving else ():
+            weight.data = weight.data.clone()
+
+    def trained():
+        model = Before()
+        optimizer = torch.optim.SGD(model.parameters(), 0.01)
+        optimizer.register_step_post_hook(move)
+        classifier, x = torch_classifier(model, (3, 32, 32), optimizer=optimizer), pictures(32).numpy()
+        trainer = ComposedTrainer(classifier, Delta(0.03), attack_steps=6, verbose=False)
+        trainer.fit(x, np.arange(32) % 10, 1, 8, validation_data=(x[:1], [0]))
+        return model.network.linear.weight.detach()
+
+    replayed = trained()
+    assert any(each.recordings for each in made)
+    monkeypatch.setattr(graphs, "STEPS_BEFORE_RECORDING", np.inf)
+    assert torch.equal(replayed, trained())
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", NEEDS_THE_HOST)
-def test_a_model_that_needs_the_host_is_run_as_it_is(name):
-    classifier = torch_classifier(Before(NEEDS_THE_HOST[name]), (3, 32, 32))
-    with borrowed(classifier):
-        model, x = model_of(classifier, "auto"), pictures(4).to(classifier.device)
-        slopes = [model.gradient(x, first_logit, "steer")[1] for _ in range(6)]
-    assert not model.graphs.possible
-    assert (slopes[-1] - slopes[0]).norm() < 2e-3 * slopes[0].norm()
+def test_a_model_that_needs_the_host_is_run_as_it_is(name, made):
+    classifier = wrap(Net(before=NEEDS_THE_HOST[name]), device_type="gpu")
+    assert ComposedAttack(classifier, Delta(0.2), early_stop=False).run(images(4)).success.all()
+    assert [(each.recordings, all(each.obstacles.values())) for each in made] == [({}, True)]
 
 
 @pytest.mark.gpu

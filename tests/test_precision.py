@@ -9,7 +9,7 @@ from torch import nn
 from toys import DEVICES, KINDS, THREATS, images, linear, toy, wrap
 
 from art_ext import ComposedAttack, Delta, DeltaAttack, Flow, PerceptualAttack
-from art_ext.estimator import Model, Network, borrowed
+from art_ext.estimator import Model, Network, borrowed, steering
 from art_ext.estimator.steering import Survey, has_bfloat16
 from art_ext.inputs import format_of
 
@@ -73,7 +73,8 @@ def test_bfloat16_is_not_used_where_it_would_mislead():
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("kind", KINDS)
-def test_auto_steers_in_bfloat16_and_judges_in_float32(kind, device):
+def test_auto_steers_in_bfloat16_and_judges_in_float32(kind, device, monkeypatch):
+    monkeypatch.setattr(steering, "WORTH_BFLOAT16_ON_CUDA", 0)
     classifier, x, types = wrap(Wide(), device_type=device), images(24), []
     y = classifier.predict(x).argmax(1)
     classifier.model.convs[1].register_forward_hook(lambda _, __, output: types.append(output.dtype))

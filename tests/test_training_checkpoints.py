@@ -166,7 +166,7 @@ def test_format_1_goes_on_as_format_2(format_1, names_autocast):
     resume_format_1(format_1, start=5)
     resume_format_1(format_1, 4, start=5)
     after = torch.load(format_1, weights_only=True)
-    assert (after["format_version"], after["history"][1:3]) == (2, before["history"][1:])
+    assert (after["format_version"], after["history"][1:3]) == (3, before["history"][1:])
     with pytest.raises(ValueError, match="starting weights"):
         resume_format_1(format_1, 5, start=6)
 

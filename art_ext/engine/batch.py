@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from art_ext.engine.graphs import Graphs
 from art_ext.steppers.base import Mode, Phase, Stepper, Trial
 from art_ext.steppers.noise import mix
 from art_ext.steppers.state import Rows, State, where
@@ -23,6 +24,7 @@ class Scorer(Protocol):
 
     device: torch.device
     batch_size: int
+    graphs: Graphs | None
 
     def scores(self, images: Tensor, mode: Mode) -> Tensor:
         """Logits (N, classes), for any number of images."""
@@ -33,8 +35,10 @@ class Scorer(Protocol):
         """The logits, and the gradient of their loss in the images."""
 
 
-def batch_sizes(most: int) -> list[int]:
+def batch_sizes(most: int, device: torch.device) -> list[int]:
     """The few sizes that a batch is rounded up to. Libraries prepare their kernels anew for every size."""
+    if device.type == "cuda":
+        return sorted({max(1, most // share) for share in (1, 4, 16)})
     # Where images are small, PyTorch takes longer over one than over two.
     least = {2} if most >= 32 else {1, min(2, most)}
     return sorted({max(1, int(most * share)) for share in (1, 3 / 4, 1 / 2, 1 / 4, 1 / 8, 1 / 16)} | least)
@@ -89,7 +93,8 @@ class Batch:
 
     def __init__(self, model: Scorer, stepper: Stepper) -> None:
         self.model, self.stepper = model, stepper
-        self.sizes = sorted({size // stepper.width for size in batch_sizes(model.batch_size)} - {0}) or [1]
+        sizes = batch_sizes(model.batch_size, model.device)
+        self.sizes = sorted({size // stepper.width for size in sizes} - {0}) or [1]
         self.queue = self.running = self.ended = np.empty(0, LANE)
         self._slots: State | None = None
         self._places = np.empty(0, np.int64)
@@ -141,7 +146,7 @@ class Batch:
         slots, running = self._slots, self.running
         assert slots is not None
         for ahead in range(min(steps_per_look(self.model.device), (running["steps"] - running["step"]).max())):
-            step(self.model, self.stepper, slots, bool((running["step"] + ahead < running["allowance"]).any()))
+            self._step(slots, bool((running["step"] + ahead < running["allowance"]).any()))
         seen = torch.stack([values.double() for values in (slots.active, slots.step, slots.won, slots.score)])
         active, running["step"], running["won"], running["score"] = seen.cpu().numpy()[:, self._places]
         over = active == 0
@@ -151,6 +156,15 @@ class Batch:
             self.ended = np.concatenate([self.ended, running[over]])
             self.running, self._places = running[~over], self._places[~over]
         return running[over]
+
+    def _step(self, slots: State, with_gradient: bool) -> None:
+        def plain(slots: State) -> None:
+            step(self.model, self.stepper, slots, with_gradient)
+
+        if self.model.graphs is None:
+            plain(slots)
+        else:
+            self.model.graphs.take((self.stepper, with_gradient), plain, slots)
 
     def cancel(self, winners: np.ndarray) -> np.ndarray:
         """Drop the lanes that rank after their image's winner, and return their rows."""

@@ -54,7 +54,7 @@ def setting(owners: Iterable[Any], name: str, value: object) -> Iterator[None]:
 
 @contextmanager
 def borrowed(classifier: PyTorchClassifier, learning: bool = False) -> Iterator[None]:
-    """Eval mode with gradients on and autocast off. Afterwards each module's mode and buffers are as they were.
+    """Eval mode with gradients on, autocast off and cuDNN repeatable. Afterwards modes and buffers are as they were.
 
     :param learning: Let the buffers change.
     """
@@ -62,6 +62,8 @@ def borrowed(classifier: PyTorchClassifier, learning: bool = False) -> Iterator[
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(setting(modules, "training", False))
+        if classifier.device.type == "cuda":
+            stack.enter_context(setting([torch.backends.cudnn], "deterministic", True))
         for module in () if learning else modules:
             for name, buffer in module.named_buffers(recurse=False):
                 stack.callback(_restore, module, name, buffer, buffer.detach().clone())

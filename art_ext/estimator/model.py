@@ -10,13 +10,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity
 
-from art_ext.estimator.graphs import Graphs, Loss, has_hooks
+from art_ext.engine.graphs import Graphs, has_hooks
 from art_ext.estimator.lending import out_of_memory, setting
 from art_ext.estimator.network import Network, Rewrite, check_numbers
-from art_ext.estimator.steering import WORTHWHILE, Steering, Survey, has_bfloat16
+from art_ext.estimator.steering import WORTHWHILE, Steering, Survey, bfloat16_pays
 from art_ext.estimator.surrogates import Jumps, Softening, Tempering, Unmasking
 from art_ext.steppers.base import Mode
 
+Loss = Callable[[Tensor], Tensor]
 Precision = Literal["auto", "float32", "bfloat16"]
 T = TypeVar("T")
 BFLOAT16_ERROR = 2**-9
@@ -39,11 +40,15 @@ class Model:
         self.network, self.device, self.batch_size, self._on_pass = network, network.device, batch_size, on_pass
         self.channels_last, self._reentrant, self.unmasks, self.jumps = False, False, False, False
         self.steering: Steering | None = None
-        self.graphs: Graphs | None = None
         self._recurrent = [module for module in network.module.modules() if isinstance(module, nn.RNNBase)]
         self._choose_calls()
         if not self.noisy and not self.unmasks and network.weight_type == torch.float32:
             self._choose_steering(precision)
+        self.graphs: Graphs | None = None
+        plain = not (self.noisy or self._reentrant or self._recurrent or has_hooks(network.module))
+        if self.device.type == "cuda" and plain:
+            share = BFLOAT16_LIMIT if self.steering_error else 0.0
+            self.graphs = Graphs(network.module, partial(network.agree, share=share))
 
     @property
     def steering_error(self) -> float:
@@ -71,35 +76,17 @@ class Model:
         return scores.argmax(1)
 
     def scores(self, images: Tensor, mode: Mode) -> Tensor:
-        def score(part: Tensor) -> Tensor:
-            # The looks that decide a success always run the model itself.
-            replayed = None if mode == "own" else self._replay(mode, [part])
-            return replayed[0] if replayed else self._logits(part, mode)
-
         with torch.no_grad():
-            return torch.cat([score(part) for part in images.split(self.batch_size)])
+            return torch.cat([self._logits(part, mode) for part in images.split(self.batch_size)])
 
     def gradient(self, images: Tensor, loss: Loss, mode: Mode, softness: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        soft = [softness] if softness is not None and self._softens else []
-        if replayed := self._replay(mode, [images, *soft], loss):
-            return replayed[0], replayed[1]
-        rewrites: list[Rewrite] = [partial(Softening, each) for each in soft]
+        rewrites: list[Rewrite] = [partial(Softening, softness)] if softness is not None and self._softens else []
         # The last sees each operation first, and this one must switch gradients back on for the others.
         rewrites += [Unmasking] * self.unmasks
         if not self.network.outputs.votes:
             return self._differentiate(images, loss, mode, *rewrites)
         tempering = partial(Tempering, self.network.estimator.nb_classes)
         return self.scores(images, mode), self._differentiate(images, loss, mode, *rewrites, tempering)[1]
-
-    def _replay(self, mode: Mode, inputs: list[Tensor], loss: Loss | None = None) -> tuple[Tensor, ...] | None:
-        if self.graphs is None:
-            return None
-
-        def logits(images: Tensor, *soft: Tensor) -> Tensor:
-            return self._logits(images, mode, *(partial(Softening, each) for each in soft))
-
-        self._on_pass()
-        return self.graphs.replay(mode == "own", logits, inputs, loss)
 
     def _logits(self, images: Tensor, mode: Mode, *rewrites: Rewrite) -> Tensor:
         self._on_pass()
@@ -158,14 +145,11 @@ class Model:
     def _choose_steering(self, precision: Precision) -> None:
         """Take the fastest rewrite that agrees with the model on a fixed image, so that the caller's play no part."""
         network, survey = self.network, Survey()
-        bfloat16 = precision == "bfloat16" or (precision == "auto" and has_bfloat16(self.device))
         with torch.no_grad():
             network.logits(network.sample[:1], rewrite=lambda: survey)
         if survey.cost < WORTHWHILE and precision != "bfloat16":
             return
-        plain = not (self._reentrant or self._recurrent or network.outputs.votes or has_hooks(network.module))
-        if self.device.type == "cuda" and plain:
-            self.graphs = Graphs(network.module, partial(network.agree, share=BFLOAT16_LIMIT * bfloat16))
+        bfloat16 = precision == "bfloat16" or (precision == "auto" and bfloat16_pays(self.device, survey.cost))
         image = _test_card(network)
         logits, slope = self._probe(image, "own")
         takes_channels_last = self.channels_last

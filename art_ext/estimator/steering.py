@@ -13,6 +13,8 @@ from torch.utils._pytree import tree_leaves
 
 WORTHWHILE = 5e6
 """Multiplications per image below which rewriting a model costs more than it saves."""
+WORTH_BFLOAT16_ON_CUDA = 5e8
+"""Below this a GPU waits for the host anyway, and confirming what bfloat16 found only adds steps."""
 
 
 def has_bfloat16(device: torch.device) -> bool:
@@ -20,6 +22,10 @@ def has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
+
+
+def bfloat16_pays(device: torch.device, cost: float) -> bool:
+    return has_bfloat16(device) and (device.type != "cuda" or cost >= WORTH_BFLOAT16_ON_CUDA)
 
 
 class Survey(TorchFunctionMode):

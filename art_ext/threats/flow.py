@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 
 from art_ext.image_format import PixelRange
 from art_ext.threats.base import ImageShape, Stage, as_budget, within
-from art_ext.threats.sampling import pixel_grid, sample
+from art_ext.threats.sampling import pixel_grid, repeatable, sample
 
 SMOOTHNESS_WEIGHT = 0.05
 
@@ -77,9 +77,8 @@ class Flow(Stage):
         for axis, side in ((2, height), (3, width)) if self.spacing > 1 else ():
             pixels = torch.arange(side, device=params.device)
             before, share = pixels // self.spacing, (pixels % self.spacing / self.spacing).to(params.dtype)
-            first, second = (
-                params.index_select(axis, node) for node in (before, (before + 1).clamp(max=params.shape[axis] - 1))
-            )
+            nodes = before, (before + 1).clamp(max=params.shape[axis] - 1)
+            first, second = (repeatable(params).index_select(axis, node).to(params.dtype) for node in nodes)
             params = first + (second - first) * share.view(-1, *[1] * (3 - axis))
         return params
 

@@ -10,6 +10,11 @@ from torch.nn.functional import pad
 BILINEAR = ZEROS = 0
 
 
+def repeatable(values: Tensor) -> Tensor:
+    """CUDA adds up scattered slopes in no fixed order. In float64 that does not show, so a run can be repeated."""
+    return values.double() if values.is_cuda else values
+
+
 def pixel_grid(x: Tensor) -> tuple[Tensor, Tensor]:
     """The column (W,) and row (H, 1) of every pixel."""
     height, width = x.shape[-2:]
@@ -57,8 +62,7 @@ class _Bilinear(torch.autograd.Function):
             # A sample on the far edge takes its gradient from just inside.
             positions[axis] = held.clamp_(max=edge * (1 - 8 * torch.finfo(x.dtype).eps))
         wanted, grid = [ctx.needs_input_grad[0], True], _grid(x, *positions)
-        # CUDA adds up a pixel's slopes in no fixed order. In float64 that does not show, so a run can be repeated.
-        given = [values.double() if x.is_cuda and wanted[0] else values for values in (slope, x, grid)]
+        given = [repeatable(values) if wanted[0] else values for values in (slope, x, grid)]
         x_slope, grid_slope = torch.ops.aten.grid_sampler_2d_backward(*given, BILINEAR, ZEROS, False, wanted)
         across, down = grid_slope.to(x.dtype).unbind(3)
         return x_slope.to(x.dtype) if wanted[0] else None, across * scales[0], down * scales[1], None

@@ -18,7 +18,7 @@ from art_ext.identity import Identity
 from art_ext.training.identities import Identities, differences
 from art_ext.training.state import TrainingState
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SCHEDULED = {"lr", "momentum", "betas"}
 """The hyperparameters that PyTorch's schedulers change."""
 CONSTANT = {"initial_lr", "weight_decay", "eps", "nesterov", "dampening", "amsgrad"}
@@ -58,6 +58,12 @@ def resumed(
             yield save
         finally:
             _remember(file, start, identify)
+
+
+def began_half_clean(path: Path) -> bool:
+    """Whether the file holds a run on the paper's mix of images. Up to format 2, that was the default."""
+    settings = _read(path)["settings"] if path.is_file() else {}
+    return (settings.get("clean_share"), settings.get("focus")) == (0.5, 0)
 
 
 def save_atomically(content: object, path: Path) -> None:
@@ -106,10 +112,11 @@ def _read(path: Path) -> dict[str, Any]:
         except Exception as error:
             raise ValueError(f"{path} is damaged, or is not a training checkpoint. {remedy}") from error
     version = content.get("format_version") if isinstance(content, dict) else None
-    if version not in (1, FORMAT_VERSION) or not content.keys() >= {"settings", *TrainingState.FIELDS}:
-        raise ValueError(f"{path} is not a training checkpoint of format 1 or {FORMAT_VERSION}. Name another file.")
+    if version not in range(1, FORMAT_VERSION + 1) or not content.keys() >= {"settings", *TrainingState.FIELDS}:
+        raise ValueError(f"{path} is not a training checkpoint of format 1 to {FORMAT_VERSION}. Name another file.")
+    content["settings"] = {"autocast": None, "focus": 0.0} | content["settings"]
     if version == 1:
-        return content | {"settings": {"autocast": None} | content["settings"], "identities": {}}
+        return content | {"identities": {}}
     if "identities" not in content or content.get("digest") != _digest([content[n] for n in TrainingState.FIELDS]):
         raise ValueError(f"{path} is damaged: its weights are not those that were saved. {remedy}")
     return content

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, kl_div
 
 Loss = Callable[[Tensor, Tensor], Tensor]
+HOPELESS = 7.0
+"""Cross-entropies above this count alike. Without it, one image would carry a whole batch of an undefended model."""
 
 
 def loss_on_logits(loss: object) -> Loss:
@@ -24,6 +27,20 @@ def loss_on_logits(loss: object) -> Loss:
         return loss(logits.log_softmax(1), labels).mean()
 
     return criterion
+
+
+def focused(logits: Tensor, labels: Tensor, attacked: Tensor, focus: float) -> Tensor:
+    """The same logits, whose gradient favours the attacked images that the model has a chance with.
+
+    Each counts in proportion to its label's probability to the power `focus`, and together they count as before.
+    """
+    if len(attacked) != len(logits):  # A fit-time defence has added or dropped images.
+        attacked = attacked.new_ones(len(logits))
+    fixed = logits.detach()
+    losses = cross_entropy(fixed, labels, reduction="none").clamp(max=HOPELESS)
+    scores = (-focus * losses).masked_fill(~attacked, -torch.inf)
+    weights = torch.where(attacked, scores.softmax(0) * attacked.sum(), 1)
+    return fixed + weights[:, None] * (logits - fixed)
 
 
 def divergence(clean: Tensor, attacked: Tensor) -> Tensor:

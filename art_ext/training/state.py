@@ -25,11 +25,11 @@ class TrainingState:
     def update_average(self, step: int) -> None:
         # Early on the memory is shorter, so that the starting weights do not linger in a short run.
         weight = 1 - min(self.decay, (1 + step) / (10 + step))
-        for name, value in self.model.state_dict().items() if self.decay else ():
-            if value.is_floating_point():
-                self.average[name].lerp_(value, weight)
-            else:
-                self.average[name].copy_(value)
+        present = self.model.state_dict() if self.decay else {}
+        if reals := [name for name, value in present.items() if value.is_floating_point()]:
+            torch._foreach_lerp_([self.average[name] for name in reals], [present[name] for name in reals], weight)
+        for name in present.keys() - reals:
+            self.average[name].copy_(present[name])
 
     def step_scheduler(self, loss: float) -> None:
         if isinstance(self.scheduler, ReduceLROnPlateau):

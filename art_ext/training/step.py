@@ -1,6 +1,6 @@
 """One batch, from attack to weight update, without leaving the device."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from art_ext.steppers.base import Problem
 from art_ext.steppers.fixed import DivergentDescent, FixedDescent, FixedSteps
 from art_ext.steppers.images import arrive
 from art_ext.training.fitting import FittedNetwork
-from art_ext.training.losses import divergence, loss_on_logits
+from art_ext.training.losses import divergence, focused, loss_on_logits
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,10 @@ class Step:
     attack_steps: int
     clean_share: float
     trades: float
+    focus: float
     bfloat16: bool
+    _phases: dict[tuple[Problem, type, float], FixedSteps] = field(default_factory=dict)
+    """Kept from batch to batch, since a GPU replays the steps of a stepper that it has seen."""
 
     def __call__(self, x: Tensor, labels: Tensor, number: int, budget_share: float) -> Tensor:
         """Update the weights on a batch (N, C, H, W) with class indices or soft labels, and return the loss."""
@@ -33,7 +36,7 @@ class Step:
         estimator.model.eval()
         self.attacked.refresh(len(x))
         avoided = self.attacked.scores(x, "steer").softmax(1) if self.trades else labels
-        x_adv = self._attack(x, avoided, number, budget_share)
+        x_adv, attacked = self._attack(x, avoided, number, budget_share)
         estimator.model.train()
         criterion = loss_on_logits(estimator.loss)
         if self.trades:
@@ -42,7 +45,8 @@ class Step:
             loss = criterion(clean, labels) + self.trades * divergence(clean, self._logits(x_adv))
         else:
             x_adv, labels = self.fitted.prepare(x_adv, labels)
-            loss = criterion(self._logits(x_adv), labels)
+            logits = self._logits(x_adv)
+            loss = criterion(focused(logits, labels, attacked, self.focus) if self.focus else logits, labels)
         estimator.optimizer.zero_grad()
         loss.backward()
         estimator.optimizer.step()
@@ -66,8 +70,11 @@ class Step:
             )
         return x, x_adv, labels
 
-    def _attack(self, x: Tensor, avoided: Tensor, number: int, budget_share: float) -> Tensor:
-        """:param avoided: What to move the predictions away from: class indices, or a distribution for each image."""
+    def _attack(self, x: Tensor, avoided: Tensor, number: int, budget_share: float) -> tuple[Tensor, Tensor]:
+        """The batch with its share of attacked images, and which those are.
+
+        :param avoided: What to move the predictions away from: class indices, or a distribution for each image.
+        """
         # Counting from the start of the run gives small batches the right shares too.
         clean = int(self.clean_share * len(x) * (number + 1)) - int(self.clean_share * len(x) * number)
         order = torch.randperm(len(x), device=x.device)
@@ -80,7 +87,8 @@ class Step:
             seeds = torch.randint(2**62, rows.shape, device=x.device)
             more = {"reference": avoided[rows]} if soft else {}
             images = arrive(problem, x[rows], labels[rows], seeds, self.attack_steps, number=rows, **more)
-            steps = FixedSteps(problem, self.attack_steps, share=budget_share, trust_last=True, descent=descent)
-            for done in engine.run(self.attacked, [steps], [images]):
+            if (key := (problem, descent, budget_share)) not in self._phases:
+                self._phases[key] = FixedSteps(problem, self.attack_steps, None, budget_share, True, descent)
+            for done in engine.run(self.attacked, [self._phases[key]], [images]):
                 x_adv[done.number] = problem.space.render(done.x, done.point, None).image
-        return x_adv
+        return x_adv, order.argsort() >= clean

@@ -32,7 +32,7 @@ from art_ext.threats import Threat
 from art_ext.threats.contract import check_stages, check_threat
 from art_ext.threats.space import Space
 from art_ext.training.batches import Batch, Source, generated, shuffled
-from art_ext.training.checkpoint import resumed
+from art_ext.training.checkpoint import began_half_clean, resumed
 from art_ext.training.fitting import FittedNetwork
 from art_ext.training.identities import identify_run, outline
 from art_ext.training.losses import loss_on_logits
@@ -41,6 +41,7 @@ from art_ext.training.step import Step
 
 VALIDATION_STEPS = 20
 MONITORED_IMAGES = 256
+CLEAN_SHARE, FOCUS = 0.2, 0.7
 
 
 class CollapseWarning(UserWarning):
@@ -53,7 +54,9 @@ class ComposedTrainer(Trainer):
     :param classifier: A `PyTorchClassifier` with an optimiser.
     :param threat: A threat, or several, which then take equal shares of each batch.
     :param attack_steps: Steps of the inner attack, which starts at random and never stops early.
-    :param clean_share: The share of each batch that is left clean: 0.5 as in the paper, or 0 with `trades`.
+    :param clean_share: The share of each batch that is left clean: 0.2, or 0 with `trades`. The paper's is 0.5.
+    :param focus: Each attacked image counts in proportion to its label's probability to this power, so that hopeless
+        ones do not use up the model. 0.7 unless `clean_share` or `trades` is given; then 0, the plain loss.
     :param trades: If above zero, train on the clean loss plus this times the KL divergence between the
         predictions on clean and on attacked images (Zhang et al. 2019). The attack then raises that divergence.
     :param ramp_epochs: The budget grows from nothing to the whole over this many epochs.
@@ -75,6 +78,7 @@ class ComposedTrainer(Trainer):
         attack_steps: int = 5,
         clean_share: float | None = None,
         trades: float = 0.0,
+        focus: float | None = None,
         ramp_epochs: float = 0.0,
         average_decay: float = 0.0,
         augment: Callable[[Tensor], Tensor] | None = None,
@@ -96,13 +100,18 @@ class ComposedTrainer(Trainer):
         inputs.check_count("seed", seed, 0)
         inputs.check_flag("bfloat16", bfloat16)
         inputs.check_precision(precision)
-        if trades and clean_share:
-            raise ValueError("`trades` already uses every image both clean and attacked. Leave `clean_share` out.")
+        if trades and (clean_share or focus):
+            raise ValueError("`trades` has a loss of its own, on every image. Leave `clean_share` and `focus` out.")
+        self._is_default_mix = clean_share is None and focus is None and not trades
+        if focus is None:
+            focus = FOCUS if self._is_default_mix else 0
+        if clean_share is None:
+            clean_share = 0 if trades else CLEAN_SHARE
         self.attack_steps, self.seed, self.verbose, self.augment = int(attack_steps), int(seed), verbose, augment
-        self.clean_share = _number("clean_share", (0 if trades else 0.5) if clean_share is None else clean_share, 1)
+        self.clean_share = _number("clean_share", clean_share, 1)
         self.trades, self.ramp_epochs = _number("trades", trades), _number("ramp_epochs", ramp_epochs)
         self.average_decay, self.bfloat16 = _number("average_decay", average_decay, 1), bool(bfloat16)
-        self.precision = precision
+        self.precision, self.focus = precision, _number("focus", focus)
         self.checkpoint = None if checkpoint is None else Path(checkpoint)
         self.history: list[dict[str, float]] = []
 
@@ -144,6 +153,8 @@ class ComposedTrainer(Trainer):
         if scheduler is not None and scheduler.optimizer is not classifier.optimizer:
             raise ValueError("The scheduler drives another optimiser. Build it on `classifier.optimizer`.")
         validation = None if validation_data is None else Batch.of(validation_data[0], validation_data[1], classifier)
+        if self._is_default_mix and self.checkpoint is not None and began_half_clean(self.checkpoint):
+            self.clean_share, self.focus = 0.5, 0.0
         seeding = partial(seeded, classifier.device, self.seed)
         with seeding(0):
             first = next(opening := source.batches(1))
@@ -192,6 +203,7 @@ class ComposedTrainer(Trainer):
             return nullcontext(lambda: None)
         names = ("attack_steps", "clean_share", "trades", "ramp_epochs", "average_decay", "seed", "precision")
         settings = {name: getattr(self, name) for name in names} | source.describe()
+        settings["focus"] = self.focus
         settings |= {"batch_size": source.batch_size, **outline(self.threats, state.optimizer, state.scheduler)}
         settings |= {"augment": self.augment is not None, "autocast": "bfloat16" if self.bfloat16 else None}
         parts = self.classifier, self.threats, state.scheduler, self.augment
@@ -208,7 +220,9 @@ class ComposedTrainer(Trainer):
                 check_stages(threat, image_format.image_shape, image_format.pixel_range(device), device)
             spaces = [Space.of(threat, image_format, device) for threat in self.threats]
         problems = tuple(Problem(space, Untargeted(), classifier.nb_classes) for space in spaces)
-        return Step(model, fitted, problems, self.attack_steps, self.clean_share, self.trades, self.bfloat16)
+        return Step(
+            model, fitted, problems, self.attack_steps, self.clean_share, self.trades, self.focus, self.bfloat16
+        )
 
     def _update(self, step: Step, batch: Batch, number: int, share: float) -> Tensor:
         device = self.classifier.device

@@ -1,6 +1,5 @@
 """How each network is trained."""
 
-import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,12 +10,15 @@ import torch
 from art.estimators.classification import PyTorchClassifier
 from timm.optim import Muon
 from torch import Tensor
+from torch.nn.functional import pad
 from torch.optim.lr_scheduler import CosineAnnealingLR
 
 from art_ext import ComposedTrainer, Delta, Flow, Threat
 from art_ext.data import load_cifar10
+from art_ext.estimator.steering import has_bfloat16
 
 VALIDATION_IMAGES = 300
+SHIFT = 2
 OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "Adam": torch.optim.Adam,
     "Muon": partial(Muon, momentum=0.9, nesterov=True),
@@ -27,30 +29,28 @@ OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
 class Recipe:
     """Fine-tuning from a published network. The defaults are the paper's recipe.
 
-    :param after: Another recipe, which runs first and hands on its weights.
     :param budget_share: Of the paper's budgets, 8/255 and 0.775 px.
-    :param cosine_epochs: If above zero, the learning rate follows a cosine that would reach zero at this epoch.
-    :param flips: Mirror images at random.
-    :param blend: The share of the starting weights to mix into the final ones, which buys back clean accuracy.
+    :param cosine: Let the learning rate fall to zero along a cosine.
+    :param augment: Mirror and shift images at random.
+    :param bfloat16: Update the weights in bfloat16, where the hardware has it.
     """
 
     start: str = "normal"
-    after: str | None = None
     flow: bool = True
     budget_share: float = 1.0
     epochs: int = 5
     attack_steps: int = 5
     optimizer: Literal["Adam", "Muon"] = "Adam"
     learning_rate: float = 1e-3
-    cosine_epochs: int = 0
+    cosine: bool = False
     batch_size: int = 128
     clean_share: float = 0.5
+    focus: float = 0.0
     trades: float = 0.0
     ramp_epochs: float = 0.0
     average_decay: float = 0.0
-    flips: bool = False
+    augment: bool = False
     bfloat16: bool = False
-    blend: float = 0.0
 
     @property
     def threat(self) -> Threat:
@@ -58,35 +58,37 @@ class Recipe:
         return delta >> Flow(self.budget_share * 0.775) if self.flow else delta
 
 
-# Two attack steps teach the features cheaply, but the network learns to outwit them, so longer attacks follow.
-_WARM_UP = Recipe(
+_FULL = Recipe(
     "stadv_delta",
-    budget_share=0.5,
-    epochs=11,
-    attack_steps=2,
+    epochs=20,
     optimizer="Muon",
-    learning_rate=5e-3,
-    cosine_epochs=18,
-    batch_size=64,
-    clean_share=0.0,
-    average_decay=0.995,
-    flips=True,
+    learning_rate=1e-2,
+    cosine=True,
+    batch_size=256,
+    ramp_epochs=1.0,
+    average_decay=0.99,
+    augment=True,
     bfloat16=True,
 )
-_FINISH = replace(_WARM_UP, after="warm_up", epochs=3, attack_steps=5, learning_rate=3e-3, cosine_epochs=3)
-_FULL = replace(_FINISH, budget_share=1.0, epochs=2, attack_steps=4, cosine_epochs=2, ramp_epochs=0.5)
-PAPER_RECIPES = {"delta": Recipe(flow=False), "stadv_delta": Recipe()}
 RECIPES = {
-    **PAPER_RECIPES,
-    "warm_up": _WARM_UP,
-    "half_budget": replace(_FINISH, blend=0.1),
-    "full_attacked": _FULL,
-    "full_trades": replace(_FULL, trades=3.0),
+    "delta": replace(_FULL, start="delta", flow=False, epochs=12, clean_share=0.2, focus=0.5, ramp_epochs=0.0),
+    "stadv_delta": replace(_FULL, focus=1.0),
+    "half_budget": replace(_FULL, budget_share=0.5, epochs=60, clean_share=0.2, focus=0.8, ramp_epochs=0.0),
+    "full_budget": replace(_FULL, clean_share=0.2, focus=1.0),
+    "full_attacked": replace(_FULL, clean_share=0.0),
+    "full_trades": replace(_FULL, clean_share=0.0, trades=6.0),
+    "paper_delta": Recipe(flow=False),
+    "paper_stadv_delta": Recipe(),
 }
+DEFAULT_RECIPES = ("delta", "stadv_delta")
 
 
-def _flip(x: Tensor) -> Tensor:
-    return torch.where(torch.rand(len(x), 1, 1, 1, device=x.device) < 0.5, x.flip(3), x)
+def _mirror_and_shift(x: Tensor) -> Tensor:
+    count, _, height, width = x.shape
+    x = torch.where(torch.rand(count, 1, 1, 1, device=x.device) < 0.5, x.flip(3), x)
+    windows = pad(x, [SHIFT] * 4, "reflect").unfold(2, height, 1).unfold(3, width, 1)
+    rows, columns = torch.randint(2 * SHIFT + 1, (2, count), device=x.device)
+    return windows[torch.arange(count, device=x.device), :, rows, columns]
 
 
 def train(recipe: Recipe, network: PyTorchClassifier, images: int, checkpoint: Path) -> list[dict[str, float]]:
@@ -94,7 +96,6 @@ def train(recipe: Recipe, network: PyTorchClassifier, images: int, checkpoint: P
 
     :return: The trainer's history.
     """
-    start = copy.deepcopy(network.model.state_dict())
     optimizer = OPTIMIZERS[recipe.optimizer](network.model.parameters(), recipe.learning_rate)
     classifier = PyTorchClassifier(
         network.model,
@@ -110,11 +111,12 @@ def train(recipe: Recipe, network: PyTorchClassifier, images: int, checkpoint: P
         recipe.threat,
         attack_steps=recipe.attack_steps,
         clean_share=recipe.clean_share,
+        focus=recipe.focus,
         trades=recipe.trades,
         ramp_epochs=recipe.ramp_epochs,
         average_decay=recipe.average_decay,
-        augment=_flip if recipe.flips else None,
-        bfloat16=recipe.bfloat16,
+        augment=_mirror_and_shift if recipe.augment else None,
+        bfloat16=recipe.bfloat16 and has_bfloat16(network.device),
         checkpoint=checkpoint,
     )
     trainer.fit(
@@ -122,9 +124,6 @@ def train(recipe: Recipe, network: PyTorchClassifier, images: int, checkpoint: P
         recipe.epochs,
         recipe.batch_size,
         validation_data=load_cifar10(count=min(images, VALIDATION_IMAGES)),
-        scheduler=CosineAnnealingLR(optimizer, recipe.cosine_epochs) if recipe.cosine_epochs else None,
+        scheduler=CosineAnnealingLR(optimizer, recipe.epochs) if recipe.cosine else None,
     )
-    for name, value in network.model.state_dict().items():
-        if value.is_floating_point():
-            value.lerp_(start[name], recipe.blend)
     return trainer.history
