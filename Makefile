@@ -23,13 +23,14 @@ report: ## Redraw every figure and table from the stored results, and build the 
 
 reproduce: ## Recompute those results (PROFILE=quick, default or full; options in ARGS)
 	$(call install,-e ".[dask]")
+	$(call install,--no-deps -r benchmarks/requirements.txt)
 	$(PYTHON) -m report.reproduce --profile $(PROFILE) $(ARGS)
 
 demo: ## Attack six photographs under the six threats
 	$(call install,-e .)
 	$(PYTHON) -m art_ext.demo
 
-train: ## Fine-tune the paper's two defended networks (options in ARGS)
+train: ## Train a network against δ and one against δ+StAdv (options in ARGS)
 	$(call install,-e .)
 	$(PYTHON) -m report.training $(ARGS)
 

@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+import warnings
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
@@ -91,7 +92,7 @@ def _with_aligned_corners(classifier: PyTorchClassifier, attack: Callable[[Tenso
     def run(x: Tensor, y: Tensor) -> Tensor:
         names = ("grid_sample", "affine_grid")
         aligned: dict[str, Any] = {name: partial(getattr(functional, name), align_corners=True) for name in names}
-        with patch.multiple(functional, **aligned):
+        with patch.multiple(functional, **aligned), warnings.catch_warnings(action="ignore", category=UserWarning):
             return attack(x, y)
 
     return batched(classifier, run)

@@ -10,10 +10,10 @@ from typing import Any
 import matplotlib.pyplot as plt
 
 from report.columns import check_columns
+from report.devices import local_device
 from report.evidence import Evidence
 from report.exhibits import Exhibit
 from report.pages import Pages
-from report.reproduce import local_device
 from report.sections import (
     accuracy,
     contrast,

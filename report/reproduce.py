@@ -6,13 +6,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from art_ext import __version__
 from art_ext.evaluation.shards import ShardError, run_shards
-from art_ext.models import describe_device
 from report import store
 from report.compare import differences
+from report.devices import local_device
 from report.experiments.plan import IMAGENET_MODEL, PROFILES, Shard, plan, select
 from report.experiments.worker import compute
 
@@ -49,9 +47,9 @@ def matches_committed(name: str, fresh: store.Experiment) -> bool:
 
 def main(arguments: list[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
-    shards = plan(PROFILES[options.profile], options.networks, options.imagenet_model)
-    chosen = select(shards, options.only) if options.only else shards
     work = options.out or SCRATCH / options.profile
+    shards = plan(PROFILES[options.profile], options.networks, options.imagenet_model, work)
+    chosen = select(shards, options.only) if options.only else shards
     destination = work if options.out or options.profile == "quick" else store.COMMITTED
 
     with contextlib.ExitStack() as stack:
@@ -74,13 +72,11 @@ def main(arguments: list[str] | None = None) -> int:
         for shard in shards:
             if shard.experiment in whole:
                 (work / "shards" / f"{shard.name}.npz").unlink()
+        for checkpoint in (work / "networks").glob("*.checkpoint.pt") if "training" in whole else ():
+            checkpoint.unlink()
     if options.profile != "quick":
         return 0
     return sum(not matches_committed(name, store.read(destination, name)) for name in whole)
-
-
-def local_device() -> str:
-    return describe_device("cuda:0" if torch.cuda.is_available() else "cpu")
 
 
 def _parser() -> argparse.ArgumentParser:

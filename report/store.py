@@ -13,6 +13,7 @@ import pandas as pd
 from art_ext import __version__
 from art_ext.evaluation.shards import Arrays
 from report.experiments.worker import PICTURE, PROVENANCE, RECORD
+from report.training.runs import write_outcomes, write_record
 
 FORMAT_VERSION = 1
 ROOT = Path(__file__).resolve().parents[1]
@@ -57,10 +58,13 @@ def join(profile: str, shards: Mapping[str, Arrays]) -> Experiment:
 
 def write(folder: Path, name: str, experiment: Experiment) -> None:
     """Replace an experiment's files, each in one step."""
+    if name == "training":
+        _write_runs(folder / name, experiment)
+        return
     folder.mkdir(parents=True, exist_ok=True)
     records = experiment.records
-    if "ssim" in records:
-        records = records.assign(ssim=records["ssim"].round(SSIM_DECIMALS).astype(object))
+    for column in records.filter(like="ssim"):
+        records = records.assign(**{str(column): records[column].round(SSIM_DECIMALS).astype(object)})
     provenance = {"format_version": FORMAT_VERSION, "profile": experiment.profile, "shards": experiment.shards}
     with tempfile.TemporaryDirectory(dir=folder, prefix=".partial") as scratch:
         stem = Path(scratch, name)
@@ -72,6 +76,15 @@ def write(folder: Path, name: str, experiment: Experiment) -> None:
         Path(f"{stem}.json").write_text(text + "\n", encoding="utf-8")
         for path in sorted(Path(scratch).iterdir()):
             path.replace(folder / path.name)
+
+
+def _write_runs(folder: Path, experiment: Experiment) -> None:
+    """In the files that ``make train`` writes, so that the book can show runs from either."""
+    for shard in experiment.shards.values():
+        name, records = shard["settings"]["network"], experiment.records
+        kept = records[records["network"] == name].drop(columns="network").dropna(axis=1)
+        write_record(folder, name, shard["run"])
+        write_outcomes(folder, name, kept.astype(int).set_index("image"))
 
 
 def read(folder: Path, name: str) -> Experiment:

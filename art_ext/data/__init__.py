@@ -1,9 +1,10 @@
-"""Folders of images, CIFAR-10, MNIST, the packaged sample images and the files behind them."""
+"""Folders of images, CIFAR-10, MNIST, photographs, the packaged sample images and the files behind them."""
 
 from art_ext.data.cifar10 import CIFAR10_CLASSES, load_cifar10
 from art_ext.data.files import MD5, SHA256, fetch
 from art_ext.data.folders import ImageFolder, image_folder
 from art_ext.data.mnist import load_mnist
+from art_ext.data.photos import load_photos
 from art_ext.data.samples import imagenet_classes, sample_images
 
 __all__ = [
@@ -16,5 +17,6 @@ __all__ = [
     "imagenet_classes",
     "load_cifar10",
     "load_mnist",
+    "load_photos",
     "sample_images",
 ]

@@ -4,6 +4,7 @@ import os
 import shutil
 import tarfile
 import tempfile
+from importlib.resources import files
 from pathlib import Path
 
 from art_ext.data.downloads import downloaded
@@ -15,6 +16,7 @@ CHECKPOINT_URL = (
 )
 _GITHUB = "https://raw.githubusercontent.com/"
 MNIST_URL = _GITHUB + "fgnt/mnist/ae608a02b796c9ee908c082585a5f006fe05258e/"
+PHOTOS_URL = _GITHUB + "yuyang-long/SSA/c955cf07c8372bfc4e9f17e647042e027f9f3b1d/dataset/"
 OUTSIDE_URLS = {
     "outside/fgsm.pth": _GITHUB
     + "locuslab/fast_adversarial/54f728755e71857b632882ba6d6cef22f56e2172/MNIST/models/fgsm.pth",
@@ -41,6 +43,8 @@ SHA256 = {
     "outside/model_mnist_smallcnn.pt": "5b99888064f692047d5592b38df2dde126aa1b991a26c6aad683ce709634bea0",
     "outside/cifar_small_36px.pth": "d99894f1fe2866dd3509d3b2a69e16110e58c8d04bd696a070ad6e23d22f11b7",
 }
+_PHOTO_SUMS = (files("art_ext.data") / "photos.sha256").read_text(encoding="utf-8").splitlines()
+SHA256 |= {name: digest for digest, name in map(str.split, _PHOTO_SUMS)}
 # Only the MD5 of these is known.
 MD5 = {
     CIFAR10_ARCHIVE: "c32a1d4ab5d03f1284b67883e8d87530",
@@ -62,7 +66,8 @@ def fetch(name: str) -> Path:
     import pooch
 
     if name not in SHA256 | MD5:
-        raise ValueError(f"Unknown data file {name!r}. Choose from {', '.join(SHA256 | MD5)}.")
+        known = [each for each in SHA256 | MD5 if not each.startswith("photos/images/")]
+        raise ValueError(f"Unknown data file {name!r}. Choose from {', '.join(known)}, or the first 100 photos.")
     if folder := os.environ.get("ART_EXT_DATA"):
         return _users_copy(name, Path(folder).expanduser())
     cache = pooch.os_cache("art_ext")
@@ -87,7 +92,7 @@ def _is_intact(path: Path, name: str) -> bool:
 
 def _url(name: str) -> str:
     folder, _, file = name.partition("/")
-    urls = {"checkpoints": CHECKPOINT_URL + file, "mnist": MNIST_URL + file}
+    urls = {"checkpoints": CHECKPOINT_URL + file, "mnist": MNIST_URL + file, "photos": PHOTOS_URL + file}
     return OUTSIDE_URLS.get(name) or urls.get(folder, CIFAR10_URL)
 
 

@@ -1,4 +1,4 @@
-"""LPIPS v0.1 (Zhang et al. 2018), from the ``lpips`` package's networks and calibration."""
+"""LPIPS (Zhang et al. 2018), from the ``lpips`` package's networks and calibration."""
 
 import functools
 import warnings
@@ -17,14 +17,17 @@ VGG_REPOSITORY = "timm/vgg16.tv_in1k"
 LEAST_SIDE = {"vgg": 16, "alex": 31}
 
 
-def lpips(x: Any, x_adv: Any, net: str = "vgg", **image_format: Unpack[FormatKeywords]) -> Any:
+def lpips(x: Any, x_adv: Any, net: str = "vgg", version: str = "0.1", **image_format: Unpack[FormatKeywords]) -> Any:
     """Learned perceptual distance of each pair: 0 for equal images, more the more they differ.
 
     :param net: The backbone, downloaded on first use: ``"vgg"`` (``timm/vgg16.tv_in1k`` on Hugging Face)
         or ``"alex"`` (torchvision's AlexNet, the paper's choice). Their values are not comparable.
+    :param version: Of the calibration. The paper's code uses ``"0.0"``, which also does not standardise the images.
     """
     _check_net(net)
-    return measure_pairs(lambda a, b: _distance_from(a, net)(b), x, x_adv, **image_format)
+    if version not in ("0.0", "0.1"):
+        raise ValueError(f'version must be "0.0" or "0.1", got {version!r}.')
+    return measure_pairs(lambda a, b: _distance_from(a, net, version)(b), x, x_adv, **image_format)
 
 
 def lpips_objective(x: Tensor, net: str = "vgg") -> Callable[[Tensor], Tensor]:
@@ -43,26 +46,28 @@ def _check_net(net: str) -> None:
         raise ValueError(f'net must be "vgg" or "alex", got {net!r}.')
 
 
-def _distance_from(x: Tensor, net: str) -> Callable[[Tensor], Tensor]:
-    lpips = Lpips(x, net)
+def _distance_from(x: Tensor, net: str, version: str = "0.1") -> Callable[[Tensor], Tensor]:
+    lpips = Lpips(x, net, version)
     return functools.partial(lpips.distance, lpips.reference(x))
 
 
 class Lpips:
     """`lpips_objective` in two halves, so that a batch can change its images without starting again."""
 
-    def __init__(self, like: Tensor, net: str) -> None:
+    def __init__(self, like: Tensor, net: str, version: str = "0.1") -> None:
         require_size(like, LEAST_SIDE[net], f"LPIPS ({net})")
         if like.shape[1] not in (1, 3):
             raise ValueError(f"LPIPS needs grey or RGB images, got {like.shape[1]} channels. Use ssim instead.")
-        self._network = _network(net, like.device)
+        self._network = _network(net, version, like.device)
         self.weights = [layer.model[-1].weight.flatten() for layer in self._network.lins]
 
     def reference(self, x: Tensor) -> list[Tensor]:
         from lpips import normalize_tensor
 
-        # The scaling layer broadcasts a grey image to three channels.
-        scaled = self._network.scaling_layer(2 * x.float() - 1).contiguous(memory_format=torch.channels_last)
+        scaled = (2 * x.float() - 1).expand(-1, 3, -1, -1)
+        if self._network.version != "0.0":
+            scaled = self._network.scaling_layer(scaled)
+        scaled = scaled.contiguous(memory_format=torch.channels_last)
         with _full_precision(x.device):
             return [normalize_tensor(layer) for layer in self._network.net(scaled)]
 
@@ -88,18 +93,18 @@ def _full_precision(device: torch.device) -> Iterator[None]:
 
 @functools.cache
 @torch.inference_mode(False)
-def _network(net: str, device: torch.device) -> Any:
+def _network(net: str, version: str, device: torch.device) -> Any:
     from lpips import LPIPS
 
     # On the meta device the skeleton takes no memory and draws no random numbers.
     with torch.device("meta"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="torchvision")
-        network = LPIPS(net=net, pretrained=False, pnet_rand=True, verbose=False)
+        network = LPIPS(net=net, version=version, pretrained=False, pnet_rand=True, verbose=False)
     backbone = _backbone_weights(net)
     # lpips keeps torchvision's layer numbers: its slice2.5.weight is features.5.weight.
     names = {name: "features." + name.partition(".")[2] for name in network.net.state_dict()}
     network.net.load_state_dict({name: backbone[source] for name, source in names.items()}, assign=True)
-    with (files("lpips") / "weights" / "v0.1" / f"{net}.pth").open("rb") as file:
+    with (files("lpips") / "weights" / f"v{version}" / f"{net}.pth").open("rb") as file:
         calibration = torch.load(file, map_location="cpu", weights_only=True)
     network.lins.load_state_dict(
         {name.removeprefix("lin"): weight for name, weight in calibration.items()}, assign=True

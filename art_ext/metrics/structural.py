@@ -2,31 +2,39 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import avg_pool2d
 
 from art_ext.metrics.pairs import FormatKeywords, measure_pairs, require_size
 
-WINDOW = 11
+WINDOW, UNIFORM_WINDOW = 11, 7
 INNER = slice(WINDOW // 2, -(WINDOW // 2))
 SIGMA = 1.5
 K1, K2 = 0.01, 0.03
 
 
-def ssim(x: Any, x_adv: Any, **image_format: Unpack[FormatKeywords]) -> Any:
+def ssim(
+    x: Any, x_adv: Any, window: Literal["gaussian", "uniform"] = "gaussian", **image_format: Unpack[FormatKeywords]
+) -> Any:
     """Structural similarity of each pair: 1 for equal images, less the more they differ.
 
     The mean over channels and over every 11 x 11 Gaussian window that lies inside the image, as in
     scikit-image's ``structural_similarity(gaussian_weights=True, use_sample_covariance=False)``.
 
+    :param window: ``"uniform"`` gives scikit-image's default instead, which the paper's code uses: a uniform 7 x 7
+        window with the sample covariance.
+
     >>> x = np.full((1, 1, 16, 16), 0.5)
     >>> ssim(x, x / 2).round(4)
     array([0.8001])
     """
-    return measure_pairs(_unit_ssim, x, x_adv, **image_format)
+    if window not in ("gaussian", "uniform"):
+        raise ValueError(f'window must be "gaussian" or "uniform", got {window!r}.')
+    return measure_pairs(_unit_ssim if window == "gaussian" else _uniform_ssim, x, x_adv, **image_format)
 
 
 def ssim_objective(x: Tensor, border_weight: float = 1.0) -> Callable[[Tensor], Tensor]:
@@ -89,6 +97,18 @@ def _unit_ssim(x: Tensor, x_adv: Tensor) -> Tensor:
     require_size(x, WINDOW, "SSIM")
     window = torch.from_numpy(_gaussian()).expand(x.shape[1], 1, 1, WINDOW)
     return pytorch_msssim.ssim(x, x_adv, data_range=1.0, size_average=False, win=window, K=(K1, K2))
+
+
+def _uniform_ssim(x: Tensor, x_adv: Tensor) -> Tensor:
+    """pytorch_msssim has no sample covariance."""
+    require_size(x, UNIFORM_WINDOW, "SSIM")
+    change, unbiased = x_adv - x, UNIFORM_WINDOW**2 / (UNIFORM_WINDOW**2 - 1)
+    moments = (x, x_adv, x.square() + x_adv.square(), change.square())
+    first, second, squares, change_squares = (avg_pool2d(values, UNIFORM_WINDOW, 1) for values in moments)
+    means_squared, shift_squared = first.square() + second.square(), (second - first).square()
+    luminance = 1 - shift_squared / (means_squared + K1**2)
+    contrast = 1 - (change_squares - shift_squared) / (squares - means_squared + K2**2 / unbiased)
+    return (luminance * contrast).mean((1, 2, 3))
 
 
 def _gaussian() -> np.ndarray:

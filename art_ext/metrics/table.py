@@ -27,8 +27,19 @@ class Metric:
 
 METRICS = {
     "ssim": Metric(structural.ssim, "1 - SSIM", shown_as_complement=True, least_side=structural.WINDOW),
+    "ssim_uniform": Metric(
+        partial(structural.ssim, window="uniform"),
+        "1 - SSIM (uniform)",
+        shown_as_complement=True,
+        least_side=structural.UNIFORM_WINDOW,
+    ),
     "lpips_vgg": Metric(partial(learned.lpips, net="vgg"), "LPIPS (VGG)", least_side=learned.LEAST_SIDE["vgg"]),
     "lpips_alex": Metric(partial(learned.lpips, net="alex"), "LPIPS (AlexNet)", least_side=learned.LEAST_SIDE["alex"]),
+    "lpips_alex_v0": Metric(
+        partial(learned.lpips, net="alex", version="0.0"),
+        "LPIPS (AlexNet, v0.0)",
+        least_side=learned.LEAST_SIDE["alex"],
+    ),
     "l2": Metric(norms.l2, "L2", needs_range=False),
     "linf": Metric(norms.linf, "L∞", needs_range=False),
     "psnr": Metric(norms.psnr, "PSNR (dB)", larger_is_quieter=True),

@@ -8,11 +8,18 @@ from art_ext.steppers.state import State
 from art_ext.threats import Stage
 
 MIN_STEPS, MAX_STEPS = 20, 500
+CONVERGED = 0.999999
+SMOOTHING_REACH = 0.55
+"""A broken image stops once its steps times the rate reach this. The authors' library stops a whole batch when the
+first few images lose their success, which at the rate 0.01 comes after 40 to 55 steps."""
 BETAS, EPSILON = (0.9, 0.999), 1e-8
 
 
 class Adam(Stepper):
-    """Adam on the clamped logit margin plus the stages' penalties. It wins at its first success from step 20 on."""
+    """Adam on the clamped logit margin plus the stages' penalties.
+
+    From step 20 on, a broken image goes on while its loss falls, which smooths a flow. It keeps its last success.
+    """
 
     mode = "own"
 
@@ -27,27 +34,37 @@ class Adam(Stepper):
 
     def start(self, slots: State) -> None:
         slots.mean = slots.square = torch.zeros_like(slots.point)
+        slots.total, slots.was_broken = torch.full_like(slots.aim, torch.inf), slots.won
 
     def loss(self, slots: State, logits: Tensor) -> Tensor:
         return (super().loss(slots, logits) - slots.aim).clamp(min=0)
 
     def tell(self, slots: State, trial: Trial) -> Verdict:
+        penalty, penalty_slope = self._penalty(slots.point)
         if trial.slopes:
-            slope, count = (trial.slopes[0] + self._penalty_slope(slots.point)) * self.unit, slots.step[:, None] + 1
+            slope, count = (trial.slopes[0] + penalty_slope) * self.unit, slots.step[:, None] + 1
             slots.mean, slots.square = slots.mean.lerp(slope, 1 - BETAS[0]), slots.square.lerp(slope**2, 1 - BETAS[1])
             spread = (slots.square / (1 - BETAS[1] ** count)).sqrt() + EPSILON
             moved = slots.point - self.rate * self.unit * slots.mean / (1 - BETAS[0] ** count) / spread
             slots.point = self.space.project(moved, slots.lower, slots.upper)
-        score, won, _ = self.by_margin(slots, trial)
-        return Verdict(score, won & (slots.step >= self.least_steps))
+        score, fooled, _ = self.by_margin(slots, trial)
+        fooled, total = fooled & (slots.step >= self.least_steps), self.loss(slots, trial.logits) + penalty
+        settled = (total >= CONVERGED * slots.total) | (total == 0) | (slots.step * self.rate >= SMOOTHING_REACH)
+        slots.total, slots.was_broken = total, slots.was_broken | fooled
+        # A later success outranks any margin. Confirming it measures the true one.
+        latest = torch.where(fooled, -1e6 * (slots.step + 1), score)
+        return Verdict(latest, fooled & settled, giving_up=slots.was_broken & settled)
 
-    def _penalty_slope(self, point: Tensor) -> Tensor | float:
+    def _penalty(self, point: Tensor) -> tuple[Tensor | float, Tensor | float]:
+        """Its value and its gradient."""
         point = point.detach().requires_grad_()
         terms = [
             stage.penalty(params) for stage, params in zip(self.space.stages, self.space.params(point), strict=True)
         ]
-        totals = [term.sum() for term in terms if term is not None]
-        return torch.autograd.grad(totals, point)[0].nan_to_num(0.0, 0.0, 0.0) if totals else 0.0
+        if not (present := [term for term in terms if term is not None]):
+            return 0.0, 0.0
+        total = torch.stack(present).sum(0)
+        return total.detach(), torch.autograd.grad(total.sum(), point)[0].nan_to_num(0.0, 0.0, 0.0)
 
 
 class PaperSteps(Phase):

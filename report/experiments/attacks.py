@@ -1,20 +1,27 @@
 """Attack one shard's images and measure the result."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from operator import rshift
 from typing import Any, Literal, cast
 
 import numpy as np
 import pandas as pd
 from art.estimators.classification import PyTorchClassifier
 
-from art_ext.attacks import PAPER_ATTACKS, DeltaStAdvAttack, PerceptualAttack, ThreatAttack
+from art_ext import Color, ComposedAttack, Delta, Threat
+from art_ext.attacks import PAPER_ATTACKS, DeltaStAdvAttack, PerceptualAttack
 from art_ext.evaluation import evaluate
-from report.experiments.plan import THREATS, Shard
+from benchmarks import peers
+from benchmarks.networks import CASES
+from report.experiments.plan import COLOUR, LIBRARY_THREATS, SMOOTH, THREATS, Shard
 
-METRICS = ("ssim", "lpips_vgg", "l2", "linf")
+METRICS = ("ssim", "ssim_uniform", "lpips_vgg", "l2", "linf")
 OUTCOME_COLUMNS = ("image", "label", "clean_prediction", "prediction", "success")
 PASS_COLUMNS = ("gradient_passes", "forward_passes")
-IMAGENET_GALLERY_THREATS = THREATS[:-1]
+SMOOTH_SPACING = 4
+COLOUR_BUDGET = Color(hue=18, saturation=0.3, brightness=0.1, contrast=0.3)
 
 
 def attack_images(
@@ -22,9 +29,7 @@ def attack_images(
 ) -> tuple[pd.DataFrame, dict[str, np.ndarray], tuple[str, ...]]:
     """Return a record per image and method, the shard's gallery row if it has one, and any warnings."""
     attacks = {method: _attack(shard, method, classifier, x) for method in shard.methods}
-    pictured = shard.experiment == "gallery" or (
-        shard.experiment == "imagenet" and shard.threat in IMAGENET_GALLERY_THREATS
-    )
+    pictured = shard.experiment in ("gallery", "imagenet")
     evaluation = evaluate(
         classifier,
         x,
@@ -41,7 +46,7 @@ def attack_images(
     if shard.budget_shares:
         addition, flow = _budgets(shard.budget_shares, classifier, x)
         records = records.assign(delta_levels=round(255 * addition, 6), flow_pixels=round(flow, 6))
-    records = records.join(found[[*OUTCOME_COLUMNS, *metrics]]).join(found[list(PASS_COLUMNS)].astype(int))
+    records = records.join(found[[*OUTCOME_COLUMNS, *metrics]]).join(found[list(PASS_COLUMNS)].fillna(0).astype(int))
     records["image"] += shard.start
 
     pictures = {}
@@ -51,6 +56,9 @@ def attack_images(
         shown = np.where(stand_in, evaluation.examples.x_adv["search"], evaluation.examples.x_adv["paper"])
         # Differences compress far better than images do.
         pictures[picture_key(shard.network, shard.threat)] = to_levels(shown).astype(np.int16) - to_levels(x)
+        if "ssim" in attacks:
+            least = to_levels(evaluation.examples.x_adv["ssim"]).astype(np.int16) - to_levels(x)
+            pictures[picture_key(shard.network, f"{shard.threat}/ssim")] = least
         if shard.threat == THREATS[0]:
             pictures[picture_key(shard.network, "original")] = to_levels(x)
     return records, pictures, evaluation.warnings
@@ -64,15 +72,27 @@ def to_levels(x: np.ndarray) -> np.ndarray:
     return np.rint(255 * x).astype(np.uint8)
 
 
-def _attack(shard: Shard, method: str, classifier: PyTorchClassifier, x: np.ndarray) -> ThreatAttack:
-    budgets = _budgets(shard.budget_shares, classifier, x) if shard.budget_shares else ()
+def _attack(shard: Shard, method: str, classifier: PyTorchClassifier, x: np.ndarray) -> Any:
+    if method == "library":
+        library = peers.paper_library(classifier, LIBRARY_THREATS[shard.threat])
+        return lambda x, y: library(x, y).clip(0, 1)
+    threat = _threat(shard, classifier, x)
     options: dict[str, Any] = {"seed": shard.seed, "max_iter": shard.max_iter, "precision": "float32"}
-    attack = PAPER_ATTACKS[shard.threat](classifier, *budgets, **options)
     if method in ("search", "paper"):
         # The paper did not round its images.
-        attack.set_params(optimizer=method, savable=method == "search")
-        return attack
-    return PerceptualAttack(classifier, attack.threat_for(x), cast(Literal["ssim", "lpips"], method), **options)
+        return ComposedAttack(classifier, threat, optimizer=cast(Any, method), savable=method == "search", **options)
+    return PerceptualAttack(classifier, threat, cast(Literal["ssim", "lpips"], method), **options)
+
+
+def _threat(shard: Shard, classifier: PyTorchClassifier, x: np.ndarray) -> Threat:
+    if shard.experiment == "strength":
+        return Delta(CASES[shard.network].eps, CASES[shard.network].norm)
+    if shard.threat in PAPER_ATTACKS:
+        budgets = _budgets(shard.budget_shares, classifier, x) if shard.budget_shares else ()
+        return PAPER_ATTACKS[shard.threat](classifier, *budgets).threat_for(x)
+    addition, flow = cast(Any, DeltaStAdvAttack(classifier).threat_for(x).stages)
+    stages = {"δ": addition, SMOOTH: replace(flow, spacing=SMOOTH_SPACING), COLOUR: COLOUR_BUDGET}
+    return reduce(rshift, (stages[name] for name in shard.threat.split("+")))
 
 
 def _budgets(shares: tuple[float, float], classifier: PyTorchClassifier, x: np.ndarray) -> tuple[float, ...]:

@@ -3,28 +3,37 @@
 import hashlib
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
 from art_ext.attacks import PAPER_ATTACKS
 from art_ext.models import CIFAR10_NETWORKS
+from benchmarks.networks import CASES
+from report.training.assess import FIRST_IMAGE
+from report.training.recipes import RECIPES
 
 SEED = 0
 IMAGENET_MODEL = "timm/resnet50.a1_in1k"
 THREATS = tuple(PAPER_ATTACKS)
 PARTS, COMBINATION = ("δ", "StAdv"), "δ+StAdv"
+IMAGENET_GALLERY_THREATS = THREATS[:-1]
 GALLERY_NETWORKS = ("normal", "delta", "stadv_delta")
 TRAINABLE_NETWORKS = ("delta", "stadv_delta")
 FOCUS_NETWORK = "stadv_delta"
 BUDGET_SHARES = (0, 0.125, 0.25, 0.5, 1)
-EQUAL_STEPS = 100
+SMOOTH, COLOUR = "smooth", "colour"
+"""A smooth flow within StAdv's budget, and one change of colour for the whole image."""
+COMBINATIONS = {COMBINATION: PARTS, f"δ+{SMOOTH}": ("δ", SMOOTH), f"{COLOUR}+δ": (COLOUR, "δ")}
+CURVES = ("δ", "StAdv", SMOOTH, COLOUR, "affine", *COMBINATIONS)
+LIBRARY_THREATS = {"δ": "delta", "StAdv": "stadv", COMBINATION: "delta+stadv"}
+"""With their names in the authors' library."""
 
 
 @dataclass(frozen=True)
 class Profile:
-    """The images of each kind of experiment: indices into CIFAR-10's test set, or into the samples."""
+    """The images of each kind of experiment: indices into CIFAR-10's test set, or into the photographs."""
 
     accuracy: range
     compared: range
@@ -33,10 +42,17 @@ class Profile:
     lemmas: range
     cifar10_samples: range
     imagenet_samples: range
+    photos: range
+    least_visible_photos: range
+    strength: int
+    """The most images of each of the benchmark's cases."""
+    library: range
+    """The authors' library stops a whole batch at once, so a slice of these would give other results."""
+    assessed: range
 
 
-# The attacks were tuned and benchmarked on the test images below this one.
-FIRST_UNTUNED = 2000
+# Tuning and benchmarks used test images below this one, and so does the assessment of our own networks.
+FIRST_UNTUNED = 4000
 _ALL = range(10000)
 
 
@@ -45,11 +61,44 @@ def _untuned(count: int) -> range:
 
 
 PROFILES = {
-    "quick": Profile(_untuned(50), _untuned(16), _untuned(16), range(1000), range(50), range(4), range(1)),
-    # ResNet-50 gets eight of the first nine photographs right.
-    "default": Profile(_untuned(1000), _untuned(100), _untuned(200), _ALL, range(1000), range(20), range(9)),
-    "full": Profile(_ALL, _ALL, _ALL, _ALL, _ALL, range(20), range(20)),
+    "quick": Profile(
+        accuracy=_untuned(50),
+        compared=_untuned(16),
+        budgets=_untuned(16),
+        contrast=range(1000),
+        lemmas=range(50),
+        cifar10_samples=range(4),
+        imagenet_samples=range(1),
+        photos=range(1),
+        least_visible_photos=range(0),
+        strength=16,
+        library=range(0),
+        assessed=range(0),
+    ),
+    "default": Profile(
+        accuracy=_untuned(1000),
+        compared=_untuned(200),
+        budgets=_untuned(200),
+        contrast=_ALL,
+        lemmas=range(1000),
+        cifar10_samples=range(20),
+        imagenet_samples=range(5),
+        photos=range(100),
+        least_visible_photos=range(20),
+        strength=500,
+        library=_untuned(50),
+        assessed=range(FIRST_IMAGE, FIRST_IMAGE + 1000),
+    ),
 }
+PROFILES["full"] = replace(
+    PROFILES["default"],
+    accuracy=_ALL,
+    compared=_ALL,
+    budgets=_ALL,
+    lemmas=_ALL,
+    imagenet_samples=range(20),
+    least_visible_photos=range(100),
+)
 
 
 class Shard(NamedTuple):
@@ -62,17 +111,20 @@ class Shard(NamedTuple):
     network: str = ""
     threat: str = ""
     methods: tuple[str, ...] = ()
-    """"search" and "paper" are optimisers; "ssim" and "lpips" are the least visible attack by that metric."""
+    """"search" and "paper" are optimisers; "ssim" and "lpips" are the least visible attack by that metric; and
+    "library" is the authors' own code."""
     max_iter: int | None = None
     budget_shares: tuple[float, float] | None = None
     """Of the paper's δ and of its flow, where they are not the whole."""
     checkpoint: str = ""
+    """The file of a network from ``make train``, or the folder in which a `recipe` is trained."""
     checkpoint_sha256: str = ""
+    recipe: str = ""
     seed: int = SEED
 
     @property
     def path(self) -> tuple[str, ...]:
-        """What ``--only`` selects by, such as ("accuracy", "stadv", "delta+affine", "search", "2000")."""
+        """What ``--only`` selects by, such as ("accuracy", "stadv", "delta+affine", "search", "4000")."""
         shares = "x".join(f"{share:g}" for share in self.budget_shares or ())
         threat = shares or self.threat.replace("δ", "delta").lower()
         parts = (self.experiment, self.network, threat, "+".join(self.methods), str(self.start))
@@ -83,15 +135,20 @@ class Shard(NamedTuple):
         return "-".join(self.path)
 
 
-def plan(profile: Profile, networks: Path | None = None, imagenet_model: str = IMAGENET_MODEL) -> list[Shard]:
+def plan(
+    profile: Profile, networks: Path | None = None, imagenet_model: str = IMAGENET_MODEL, work: Path = Path("out")
+) -> list[Shard]:
     """Every shard of a profile.
 
     :param networks: A folder with checkpoints from ``make train``, which replace the published ones.
+    :param work: The folder under which networks are trained.
     """
     own = {} if networks is None else _own_checkpoints(networks)
     shards = []
     for whole, size in _runs(profile, imagenet_model):
         checkpoint, digest = own.get(whole.network, ("", ""))
+        if whole.recipe or whole.experiment == "strength":
+            checkpoint, digest = str(work / "networks") if whole.recipe else "", ""
         run = whole._replace(checkpoint=checkpoint, checkpoint_sha256=digest)
         starts = range(run.start, run.stop, size)
         shards += [run._replace(start=start, stop=min(start + size, run.stop)) for start in starts]
@@ -123,9 +180,11 @@ def _runs(profile: Profile, imagenet_model: str) -> Iterator[tuple[Shard, int]]:
         yield run("accuracy", profile.accuracy, network, threat, "search"), 1000
         yield run("paper", profile.compared, network, threat, "paper"), 400
         yield run("least_visible", profile.compared, network, threat, "ssim"), 400
-    objectives = [*product(CIFAR10_NETWORKS, ["ssim"]), (FOCUS_NETWORK, "lpips")]
-    for (network, metric), threat in product(objectives, (*PARTS, COMBINATION)):
-        yield run("tradeoff", profile.compared, network, threat, metric)._replace(max_iter=EQUAL_STEPS), 200
+        if threat in LIBRARY_THREATS:
+            yield run("library", profile.library, network, threat, "paper", "library"), 50
+    for network, metric, threat in product(CIFAR10_NETWORKS, ("ssim", "lpips"), CURVES):
+        if metric != "ssim" or threat not in THREATS:  # Those are in least_visible.
+            yield run("tradeoff", profile.compared, network, threat, metric), 200
     for shares in product(BUDGET_SHARES, BUDGET_SHARES):
         cell = run("budgets", profile.budgets, FOCUS_NETWORK, COMBINATION, "search")
         yield cell._replace(budget_shares=shares), 1000
@@ -133,8 +192,19 @@ def _runs(profile: Profile, imagenet_model: str) -> Iterator[tuple[Shard, int]]:
         row = run("gallery", profile.cifar10_samples, network, threat, "paper", "search")
         yield row._replace(dataset="cifar10 samples"), 20
     for threat in THREATS:
-        row = run("imagenet", profile.imagenet_samples, imagenet_model, threat, "paper", "search")
+        for method, images in (
+            ("paper", profile.photos),
+            ("search", profile.photos),
+            ("ssim", profile.least_visible_photos),
+        ):
+            yield run("photos", images, imagenet_model, threat, method)._replace(dataset="photos"), 50
+    for threat in IMAGENET_GALLERY_THREATS:
+        row = run("imagenet", profile.imagenet_samples, imagenet_model, threat, "paper", "search", "ssim")
         yield row._replace(dataset="imagenet samples"), 5
+    for name, case in CASES.items():
+        yield run("strength", case.images[: profile.strength], name, "δ", "search")._replace(dataset="benchmark"), 500
+    for name, recipe in RECIPES.items():
+        yield run("training", profile.assessed, name)._replace(recipe=repr(recipe)), len(_ALL)
 
 
 def _own_checkpoints(folder: Path) -> dict[str, tuple[str, str]]:

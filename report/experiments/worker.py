@@ -15,22 +15,25 @@ import torch
 from art.estimators.classification import PyTorchClassifier
 
 import art_ext
-from art_ext.data import load_cifar10, sample_images
+from art_ext.data import load_cifar10, load_photos, sample_images
 from art_ext.evaluation.shards import Arrays
 from art_ext.models import cifar10_classifier, describe_device, imagenet_classifier
-from report.experiments.attacks import attack_images, to_levels
+from benchmarks.networks import CASES
+from report.devices import switch_off_tf32
+from report.experiments.attacks import METRICS, attack_images, to_levels
 from report.experiments.contrast import count_pixels, photograph_masks
 from report.experiments.lemmas import check_lemmas
 from report.experiments.plan import Shard
+from report.training.assess import assess
+from report.training.recipes import DOUBTED_RECIPES, RECIPES
+from report.training.runs import IMAGES, make
 
 RECORD, PICTURE, PROVENANCE = "record:", "picture:", "provenance"
 
 
 def compute(shard: Shard) -> Arrays:
     """The shard's records and pictures, each under its prefix, and its provenance as JSON."""
-    # TF32 rounds to ten bits, which is enough to change a prediction on the decision boundary.
-    torch.backends.cudnn.allow_tf32 = False
-    torch.backends.cuda.matmul.allow_tf32 = False
+    switch_off_tf32()
     x, y = images_of(shard)
     provenance: dict[str, Any] = {
         "settings": {key: value for key, value in shard._asdict().items() if value and key != "checkpoint"}
@@ -46,9 +49,14 @@ def compute(shard: Shard) -> Arrays:
     elif shard.experiment == "contrast":
         records = count_pixels(to_levels(x), shard.start)
         pictures = photograph_masks() if shard.start == 0 else {}
+    elif shard.experiment == "training":
+        name, recipe, folder = shard.network, RECIPES[shard.network], Path(shard.checkpoint)
+        network, provenance["run"] = make(name, recipe, IMAGES, folder)
+        kept = assess(network, recipe, len(x), name in DOUBTED_RECIPES, folder / f"{name}.shards")
+        records = kept.reset_index().assign(network=name)
     else:
-        classifier = classifier_of(shard)
-        records, pictures, provenance["warnings"] = attack_images(shard, classifier, x, y)
+        classifier, metrics = classifier_of(shard), () if shard.experiment == "strength" else METRICS
+        records, pictures, provenance["warnings"] = attack_images(shard, classifier, x, y, metrics)
         weights = classifier.model.state_dict().values()
         provenance["weights_sha256"] = _digest(tensor.cpu().numpy() for tensor in weights)
         provenance["device"] = describe_device(classifier.device)
@@ -63,13 +71,19 @@ def compute(shard: Shard) -> Arrays:
 def images_of(shard: Shard) -> tuple[np.ndarray, np.ndarray]:
     if shard.dataset == "cifar10":
         x, y = load_cifar10("test", shard.stop)
+    elif shard.dataset == "photos":
+        x, y = load_photos(shard.stop)
+    elif shard.dataset == "benchmark":
+        x, y = CASES[shard.network].test_set()
     else:
         x, y = sample_images(shard.dataset.removesuffix(" samples"))
     return x[shard.start : shard.stop], y[shard.start : shard.stop]
 
 
 def classifier_of(shard: Shard) -> PyTorchClassifier:
-    imagenet = shard.dataset == "imagenet samples"
+    if shard.dataset == "benchmark":
+        return CASES[shard.network].classifier()
+    imagenet = shard.dataset in ("imagenet samples", "photos")
     return _classifier(imagenet, shard.checkpoint or shard.network, shard.checkpoint_sha256)
 
 

@@ -9,23 +9,25 @@ import numpy as np
 import pandas as pd
 from art.estimators.classification import PyTorchClassifier
 
-from art_ext import ComposedAttack
+from art_ext import ComposedAttack, DeltaAttack, Threat
 from art_ext.attacks import PAPER_ATTACKS, ThreatAttack
 from art_ext.attributes import attributes
 from art_ext.data import load_cifar10
-from art_ext.estimator import predict_labels
+from art_ext.estimator import default_batch_size, predict_labels
 from art_ext.evaluation.shards import Arrays, run_shards
 from art_ext.models import CIFAR10_NETWORKS, cifar10_classifier
+from report.devices import switch_off_tf32
 from report.training.recipes import Recipe
 
 # No part of the attacks or of the recipes was tuned on these.
 FIRST_IMAGE = 3000
 TRANSFER_STEPS = 50
-SHARD_SIZE, DOUBT_SHARD_SIZE = 500, 64
+SHARD_SIZE = 500
 
 CLEAN, TRAINED = "clean", "trained"
 START_CLEAN, START_TRAINED = "start clean", "start trained"
 DOUBTS = ("ten times max_iter", "paper's optimiser", *(f"transfer from {name}" for name in CIFAR10_NETWORKS))
+DELTA_DOUBTED = "δ after further attacks"
 
 
 def assess(network: PyTorchClassifier, recipe: Recipe, images: int, doubt: bool, folder: Path) -> pd.DataFrame:
@@ -35,8 +37,10 @@ def assess(network: PyTorchClassifier, recipe: Recipe, images: int, doubt: bool,
     budgets. The two "start" columns are for the published network that training began from.
 
     :param doubt: Also try other attacks on the survivors of "trained". Their columns count its successes too.
+        Where the recipe has a flow, one more column has the survivors of δ alone that resist all those attacks.
     :param folder: Holds the work done so far, and is removed at the end.
     """
+    switch_off_tf32()
     x, y = (values[FIRST_IMAGE:] for values in load_cifar10(count=FIRST_IMAGE + images))
     start, threat = cifar10_classifier(recipe.start), recipe.threat
     settings = {"network": attributes(network), "threat": repr(threat), "images": images}
@@ -45,7 +49,8 @@ def assess(network: PyTorchClassifier, recipe: Recipe, images: int, doubt: bool,
         def compute(rows: Any) -> Arrays:
             return {"kept": predict_labels(classifier, attack.generate(x[rows], y[rows])) == y[rows]}
 
-        chosen, size = np.flatnonzero(among), DOUBT_SHARD_SIZE if name in DOUBTS else SHARD_SIZE
+        chosen, size = np.flatnonzero(among), default_batch_size(network.device, x.shape[1:])
+        size = size if name.endswith(DOUBTS) else max(size, SHARD_SIZE)
         shards = {f"{name} {first}": chosen[first : first + size] for first in range(0, len(chosen), size)}
         alive = among.copy()
         for shard, found in run_shards(compute, shards, folder=folder, settings=settings, verbose=False).items():
@@ -60,8 +65,12 @@ def assess(network: PyTorchClassifier, recipe: Recipe, images: int, doubt: bool,
         kept[name] = (
             kept[TRAINED] if same else survivors(name, network, kind(network, precision="float32"), kept[CLEAN])
         )
-    for name, attack in zip(DOUBTS, _doubting_attacks(network, recipe), strict=True) if doubt else ():
+    for name, attack in zip(DOUBTS, _doubting_attacks(network, threat), strict=True) if doubt else ():
         kept[name] = survivors(name, network, attack, kept[TRAINED])
+    if doubt and recipe.flow:
+        kept[DELTA_DOUBTED] = kept["δ"]
+        for name, attack in zip(DOUBTS, _doubting_attacks(network, DeltaAttack(network).threat_for(x)), strict=True):
+            kept[DELTA_DOUBTED] = survivors(f"δ {name}", network, attack, kept[DELTA_DOUBTED])
     shutil.rmtree(folder)
     return pd.DataFrame(kept, pd.RangeIndex(FIRST_IMAGE, FIRST_IMAGE + images, name="image")).astype(int)
 
@@ -69,8 +78,7 @@ def assess(network: PyTorchClassifier, recipe: Recipe, images: int, doubt: bool,
 _attack = partial(ComposedAttack, precision="float32")
 
 
-def _doubting_attacks(network: PyTorchClassifier, recipe: Recipe) -> list[ThreatAttack]:
-    threat = recipe.threat
+def _doubting_attacks(network: PyTorchClassifier, threat: Threat) -> list[ThreatAttack]:
     return [
         _attack(network, threat, max_iter=10 * _attack(network, threat).max_iter),
         _attack(network, threat, optimizer="paper"),

@@ -81,6 +81,7 @@ RECIPES = {
     "paper_stadv_delta": Recipe(),
 }
 DEFAULT_RECIPES = ("delta", "stadv_delta")
+DOUBTED_RECIPES = (*DEFAULT_RECIPES, "half_budget", "full_budget")
 
 
 def _mirror_and_shift(x: Tensor) -> Tensor:

@@ -1,0 +1,45 @@
+"""One recipe's run: training it, and the files that it leaves."""
+
+import json
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from art.estimators.classification import PyTorchClassifier
+
+from art_ext import __version__
+from art_ext.models import cifar10_classifier, describe_device
+from art_ext.training.checkpoint import save_atomically
+from report.training import FORMAT_VERSION
+from report.training.recipes import Recipe, train
+
+IMAGES = 20000
+PACKAGES = ("torch", "adversarial-robustness-toolbox", "timm")
+
+
+def make(name: str, recipe: Recipe, images: int, out: Path) -> tuple[PyTorchClassifier, dict[str, Any]]:
+    """Train a network or resume it, save its weights, and return it with the record of its training."""
+    network = cifar10_classifier(recipe.start)
+    device, weights = describe_device(network.device), out / f"{name}.resnet32.pt"
+    print(f"Training {name} on {device}")
+    history = train(recipe, network, images, out / f"{name}.{images}.checkpoint.pt")
+    save_atomically({key: value.cpu() for key, value in network.model.state_dict().items()}, weights)
+    print(f"Saved {weights}")
+    return network, {
+        "format_version": FORMAT_VERSION,
+        "recipe": {**asdict(recipe), "images": images},
+        "device": device,
+        "versions": {package: version(package) for package in PACKAGES} | {"art_ext": __version__},
+        "history": [row if row["epoch"] else {**row, "loss": None} for row in history],
+    }
+
+
+def write_record(folder: Path, name: str, record: dict[str, Any]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / f"{name}.json").write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")
+
+
+def write_outcomes(folder: Path, name: str, kept: pd.DataFrame) -> None:
+    kept.to_csv(folder / f"{name}.csv", lineterminator="\n")
