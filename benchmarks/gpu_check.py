@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch.profiler import profile
 
@@ -18,14 +19,15 @@ from art_ext.data import load_cifar10
 from art_ext.models import cifar10_classifier, describe_device
 from benchmarks import peers
 from benchmarks.attacks import FIRST_IMAGE
-from benchmarks.measure import measure
+from benchmarks.measure import timed
 
 ROOT = Path(__file__).resolve().parents[1]
-TEST_SECONDS = 300
+TEST_SECONDS = 480
 
 
 def tests(on_gpu: bool) -> dict[str, Any]:
-    chosen = ["-m", "gpu"] if on_gpu else ["-m", "not gpu", "tests/test_precision.py"]
+    # LPIPS would need a download.
+    chosen = ["-m", "gpu", "-k", "not lpips"] if on_gpu else ["-m", "not gpu", "tests/test_precision.py"]
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--disable-warnings", *chosen]
     files = [str(path) for path in (ROOT / "tests").glob("test_*.py") if _has_gpu_tests(path)] if on_gpu else []
     done = subprocess.run(
@@ -39,22 +41,27 @@ def _has_gpu_tests(path: Path) -> bool:
     return any(word in path.read_text(encoding="utf-8") for word in ("mark.gpu", "DEVICES"))
 
 
-def benchmark(count: int) -> dict[str, Any]:
+def benchmark(counts: list[int]) -> list[dict[str, Any]]:
+    """The first count also has adv-lib, the slower peer, and ours without CUDA graphs."""
     classifier = cifar10_classifier("delta")
-    x, y = (values[FIRST_IMAGE:] for values in load_cifar10(count=FIRST_IMAGE + count))
-    attacks = {
-        "ours": DeltaAttack(classifier, verbose=False).generate,
-        "ours in float32": DeltaAttack(classifier, precision="float32", verbose=False).generate,
-        "torchattacks APGD": peers.apgd(classifier),
-        "adv-lib APGD": peers.adv_lib_apgd(classifier),
-    }
-    rows = {}
-    for name, attack in attacks.items():
-        attack(x[:3], y[:3])
-        run = measure(classifier, attack, x, y)
-        rows[name] = {"seconds": run.seconds, "survivors": int(run.survived.sum()), "calls": run.usage.sizes.total()}
-    fastest_peer = min(row["seconds"] for name, row in rows.items() if "APGD" in name)
-    return {"images": count, **rows, "times faster than the faster peer": fastest_peer / rows["ours"]["seconds"]}
+    x, y = (values[FIRST_IMAGE:] for values in load_cifar10(count=FIRST_IMAGE + max(counts)))
+    ours = DeltaAttack(classifier, verbose=False).generate
+
+    def hooked(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        with classifier.model.register_forward_pre_hook(lambda *_: None):
+            return ours(x, y)
+
+    main = {"ours": ours, "torchattacks APGD": peers.apgd(classifier)}
+    others = {"ours without graphs": hooked, "adv-lib APGD": peers.adv_lib_apgd(classifier)}
+    for attack in main.values():
+        attack(x[: counts[0]], y[: counts[0]])  # Warms up the device and its libraries.
+    correct, rows = classifier.predict(x).argmax(1) == y, []
+    for count in counts:
+        for name, attack in (main | others if count == counts[0] else main).items():
+            x_adv, seconds = timed(attack, x[:count], y[:count])
+            survivors = int((correct[:count] & (classifier.predict(x_adv).argmax(1) == y[:count])).sum())
+            rows.append({"attack": name, "images": count, "seconds": seconds, "survivors": survivors})
+    return rows
 
 
 def profiled(count: int, on_gpu: bool) -> list[dict[str, Any]]:
@@ -86,7 +93,7 @@ def main() -> int:
     report: dict[str, Any] = {"device": describe_device("cuda:0" if on_gpu else "cpu")}
     report |= {"art_ext": __version__, "torch": torch.__version__, "seconds": {}}
     parts: dict[str, Callable[[], Any]] = {
-        "benchmark": lambda: benchmark(count),
+        "benchmark": lambda: benchmark([count, 9 * count] if on_gpu else [count]),
         "profile": lambda: profiled(count, on_gpu),
         "tests": lambda: tests(on_gpu),
     }

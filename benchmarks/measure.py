@@ -64,13 +64,18 @@ class Run:
     usage: Usage
 
 
-def measure(classifier: PyTorchClassifier, attack: Attack, x: np.ndarray, y: np.ndarray, wait: bool = False) -> Run:
+def timed(attack: Attack, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, float]:
     np.random.seed(0)  # noqa: NPY002 - the peers draw from the global generators.
     torch.manual_seed(0)
+    started = time.perf_counter()
+    return attack(x, y), time.perf_counter() - started
+
+
+def measure(classifier: PyTorchClassifier, attack: Attack, x: np.ndarray, y: np.ndarray, wait: bool = False) -> Run:
     with metered(classifier, wait) as usage:
-        started = time.perf_counter()
-        x_adv = attack(x, y)
-        seconds = time.perf_counter() - started
+        x_adv, seconds = timed(attack, x, y)
+    if classifier.device.type == "cuda" and not wait:
+        x_adv, seconds = timed(attack, x, y)  # The hooks that count passes keep a GPU from replaying steps.
     correct, still = (classifier.predict(images).argmax(1) == y for images in (x, x_adv))
     return Run(x_adv, correct & still, correct & ~still, seconds, usage)
 

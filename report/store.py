@@ -13,7 +13,7 @@ import pandas as pd
 from art_ext import __version__
 from art_ext.evaluation.shards import Arrays
 from report.experiments.worker import PICTURE, PROVENANCE, RECORD
-from report.training.runs import write_outcomes, write_record
+from report.training.runs import write_outcomes, write_records
 
 FORMAT_VERSION = 1
 ROOT = Path(__file__).resolve().parents[1]
@@ -83,7 +83,7 @@ def _write_runs(folder: Path, experiment: Experiment) -> None:
     for shard in experiment.shards.values():
         name, records = shard["settings"]["network"], experiment.records
         kept = records[records["network"] == name].drop(columns="network").dropna(axis=1)
-        write_record(folder, name, shard["run"])
+        write_records(folder, shard["runs"])
         write_outcomes(folder, name, kept.astype(int).set_index("image"))
 
 

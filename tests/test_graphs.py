@@ -48,6 +48,13 @@ def test_work_that_a_graph_cannot_repeat_is_seen(name):
     assert bool(work.seen) == (name is not None)
 
 
+@pytest.mark.parametrize("gaps", [[[0.0], [3.0]], [[torch.inf, 0.0, 9.0]]], ids=["targeted", "untargeted"])
+def test_a_replay_may_differ_by_rounding_alone(gaps):
+    gaps = torch.tensor(gaps)
+    assert graphs.same_gaps(gaps, gaps + 1e-4, 5e-5)
+    assert not graphs.same_gaps(gaps, gaps + 0.1, 5e-5)
+
+
 def test_a_hook_anywhere_is_seen():
     module = Before()
     assert not graphs.has_hooks(module)

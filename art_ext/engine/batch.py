@@ -38,7 +38,7 @@ class Scorer(Protocol):
 def batch_sizes(most: int, device: torch.device) -> list[int]:
     """The few sizes that a batch is rounded up to. Libraries prepare their kernels anew for every size."""
     if device.type == "cuda":
-        return sorted({max(1, most // share) for share in (1, 4, 16)})
+        return sorted({max(1, most // share) for share in (1, 2, 4, 8, 16)})
     # Where images are small, PyTorch takes longer over one than over two.
     least = {2} if most >= 32 else {1, min(2, most)}
     return sorted({max(1, int(most * share)) for share in (1, 3 / 4, 1 / 2, 1 / 4, 1 / 8, 1 / 16)} | least)

@@ -93,11 +93,11 @@ class Graphs:
     """Records the steps that come often, unless they need the host.
 
     :param module: The model that the steps call.
-    :param agree: Whether two sets of scores are the same but for rounding.
+    :param rounding: How far another batch size may move a margin, as a share of the logits' spread.
     """
 
-    def __init__(self, module: nn.Module, agree: Callable[[Tensor, Tensor], bool]) -> None:
-        self.module, self.agree = module, agree
+    def __init__(self, module: nn.Module, rounding: float) -> None:
+        self.module, self.rounding = module, rounding
         self.recordings: dict[Hashable, Recording] = {}
         self.obstacles: dict[Hashable, set[str]] = {}
         """For each kind of step that has been tried, what keeps it from being recorded."""
@@ -142,10 +142,16 @@ class Graphs:
         if rehearsed is not None:
             # An extension's kernel may run on a stream of its own, where the graph misses it.
             recording(replayed := _unscored(slots))
-            if not self.agree(*(each.gaps[:2].nan_to_num(0.0, 0.0, 0.0) for each in (rehearsed, replayed))):
+            if not same_gaps(rehearsed.gaps, replayed.gaps[:2], self.rounding):
                 self.obstacles[kind] = {"another result"}
                 return
         self.recordings[key] = recording
+
+
+def same_gaps(first: Tensor, second: Tensor, rounding: float) -> bool:
+    """Whether two steps found the same gaps (N, rivals). A targeted attack has one, which may be near zero."""
+    first, second = (gaps.nan_to_num(0.0, 0.0, 0.0) for gaps in (first, second))
+    return bool(((first - second).abs() <= 10 * rounding * first.abs().max().clamp(min=1)).all())
 
 
 def _has_room(device: torch.device) -> bool:

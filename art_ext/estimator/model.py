@@ -47,8 +47,7 @@ class Model:
         self.graphs: Graphs | None = None
         plain = not (self.noisy or self._reentrant or self._recurrent or has_hooks(network.module))
         if self.device.type == "cuda" and plain:
-            share = BFLOAT16_LIMIT if self.steering_error else 0.0
-            self.graphs = Graphs(network.module, partial(network.agree, share=share))
+            self.graphs = Graphs(network.module, network.rounding + 4 * self.steering_error)
 
     @property
     def steering_error(self) -> float:

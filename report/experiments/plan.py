@@ -12,7 +12,7 @@ from art_ext.attacks import PAPER_ATTACKS
 from art_ext.models import CIFAR10_NETWORKS
 from benchmarks.networks import CASES
 from report.training.assess import FIRST_IMAGE
-from report.training.recipes import RECIPES
+from report.training.recipes import RECIPES, REPORTED_RECIPES
 
 SEED = 0
 IMAGENET_MODEL = "timm/resnet50.a1_in1k"
@@ -37,6 +37,7 @@ class Profile:
 
     accuracy: range
     compared: range
+    by_lpips: range
     budgets: range
     contrast: range
     lemmas: range
@@ -51,7 +52,7 @@ class Profile:
     assessed: range
 
 
-# Tuning and benchmarks used test images below this one, and so does the assessment of our own networks.
+# Tuning and benchmarks used test images below this one.
 FIRST_UNTUNED = 4000
 _ALL = range(10000)
 
@@ -64,6 +65,7 @@ PROFILES = {
     "quick": Profile(
         accuracy=_untuned(50),
         compared=_untuned(16),
+        by_lpips=_untuned(2),
         budgets=_untuned(16),
         contrast=range(1000),
         lemmas=range(50),
@@ -78,6 +80,7 @@ PROFILES = {
     "default": Profile(
         accuracy=_untuned(1000),
         compared=_untuned(200),
+        by_lpips=_untuned(100),
         budgets=_untuned(200),
         contrast=_ALL,
         lemmas=range(1000),
@@ -94,6 +97,7 @@ PROFILES["full"] = replace(
     PROFILES["default"],
     accuracy=_ALL,
     compared=_ALL,
+    by_lpips=_ALL,
     budgets=_ALL,
     lemmas=_ALL,
     imagenet_samples=range(20),
@@ -184,7 +188,10 @@ def _runs(profile: Profile, imagenet_model: str) -> Iterator[tuple[Shard, int]]:
             yield run("library", profile.library, network, threat, "paper", "library"), 50
     for network, metric, threat in product(CIFAR10_NETWORKS, ("ssim", "lpips"), CURVES):
         if metric != "ssim" or threat not in THREATS:  # Those are in least_visible.
-            yield run("tradeoff", profile.compared, network, threat, metric), 200
+            yield (
+                run("tradeoff", profile.compared if metric == "ssim" else profile.by_lpips, network, threat, metric),
+                200,
+            )
     for shares in product(BUDGET_SHARES, BUDGET_SHARES):
         cell = run("budgets", profile.budgets, FOCUS_NETWORK, COMBINATION, "search")
         yield cell._replace(budget_shares=shares), 1000
@@ -203,8 +210,8 @@ def _runs(profile: Profile, imagenet_model: str) -> Iterator[tuple[Shard, int]]:
         yield row._replace(dataset="imagenet samples"), 5
     for name, case in CASES.items():
         yield run("strength", case.images[: profile.strength], name, "δ", "search")._replace(dataset="benchmark"), 500
-    for name, recipe in RECIPES.items():
-        yield run("training", profile.assessed, name)._replace(recipe=repr(recipe)), len(_ALL)
+    for name in REPORTED_RECIPES:
+        yield run("training", profile.assessed, name)._replace(recipe=repr(RECIPES[name])), len(_ALL)
 
 
 def _own_checkpoints(folder: Path) -> dict[str, tuple[str, str]]:

@@ -33,7 +33,6 @@ RECORD, PICTURE, PROVENANCE = "record:", "picture:", "provenance"
 
 def compute(shard: Shard) -> Arrays:
     """The shard's records and pictures, each under its prefix, and its provenance as JSON."""
-    switch_off_tf32()
     x, y = images_of(shard)
     provenance: dict[str, Any] = {
         "settings": {key: value for key, value in shard._asdict().items() if value and key != "checkpoint"}
@@ -51,10 +50,11 @@ def compute(shard: Shard) -> Arrays:
         pictures = photograph_masks() if shard.start == 0 else {}
     elif shard.experiment == "training":
         name, recipe, folder = shard.network, RECIPES[shard.network], Path(shard.checkpoint)
-        network, provenance["run"] = make(name, recipe, IMAGES, folder)
+        network, provenance["runs"] = make(name, IMAGES, folder)
         kept = assess(network, recipe, len(x), name in DOUBTED_RECIPES, folder / f"{name}.shards")
         records = kept.reset_index().assign(network=name)
     else:
+        switch_off_tf32()
         classifier, metrics = classifier_of(shard), () if shard.experiment == "strength" else METRICS
         records, pictures, provenance["warnings"] = attack_images(shard, classifier, x, y, metrics)
         weights = classifier.model.state_dict().values()

@@ -16,11 +16,10 @@ from art_ext.data import load_cifar10
 from art_ext.estimator import default_batch_size, predict_labels
 from art_ext.evaluation.shards import Arrays, run_shards
 from art_ext.models import CIFAR10_NETWORKS, cifar10_classifier
-from report.devices import switch_off_tf32
 from report.training.recipes import Recipe
 
 # No part of the attacks or of the recipes was tuned on these.
-FIRST_IMAGE = 3000
+FIRST_IMAGE = 5000
 TRANSFER_STEPS = 50
 SHARD_SIZE = 500
 
@@ -40,7 +39,6 @@ def assess(network: PyTorchClassifier, recipe: Recipe, images: int, doubt: bool,
         Where the recipe has a flow, one more column has the survivors of δ alone that resist all those attacks.
     :param folder: Holds the work done so far, and is removed at the end.
     """
-    switch_off_tf32()
     x, y = (values[FIRST_IMAGE:] for values in load_cifar10(count=FIRST_IMAGE + images))
     start, threat = cifar10_classifier(recipe.start), recipe.threat
     settings = {"network": attributes(network), "threat": repr(threat), "images": images}

@@ -29,28 +29,34 @@ OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
 class Recipe:
     """Fine-tuning from a published network. The defaults are the paper's recipe.
 
+    :param after: Another recipe, which runs first and hands on its weights.
     :param budget_share: Of the paper's budgets, 8/255 and 0.775 px.
-    :param cosine: Let the learning rate fall to zero along a cosine.
-    :param augment: Mirror and shift images at random.
+    :param cosine_epochs: If above zero, the learning rate follows a cosine that would reach zero at this epoch.
+    :param flips: Mirror images at random.
+    :param shifts: Mirror them and shift them too.
     :param bfloat16: Update the weights in bfloat16, where the hardware has it.
     """
 
     start: str = "normal"
+    after: str | None = None
     flow: bool = True
     budget_share: float = 1.0
     epochs: int = 5
     attack_steps: int = 5
     optimizer: Literal["Adam", "Muon"] = "Adam"
     learning_rate: float = 1e-3
-    cosine: bool = False
+    cosine_epochs: int = 0
     batch_size: int = 128
     clean_share: float = 0.5
     focus: float = 0.0
-    trades: float = 0.0
     ramp_epochs: float = 0.0
     average_decay: float = 0.0
-    augment: bool = False
+    flips: bool = False
+    shifts: bool = False
     bfloat16: bool = False
+
+    def lasting(self, epochs: int | None) -> "Recipe":
+        return self if epochs is None else replace(self, epochs=epochs, cosine_epochs=self.cosine_epochs and epochs)
 
     @property
     def threat(self) -> Threat:
@@ -58,30 +64,39 @@ class Recipe:
         return delta >> Flow(self.budget_share * 0.775) if self.flow else delta
 
 
-_FULL = Recipe(
+_FOCUSED = Recipe(
     "stadv_delta",
-    epochs=20,
     optimizer="Muon",
     learning_rate=1e-2,
-    cosine=True,
     batch_size=256,
-    ramp_epochs=1.0,
+    clean_share=0.2,
     average_decay=0.99,
-    augment=True,
+    shifts=True,
     bfloat16=True,
 )
+_HALF = replace(_FOCUSED, budget_share=0.5, epochs=34, cosine_epochs=60, focus=0.8)
+_FULL = replace(_FOCUSED, epochs=20, cosine_epochs=20, focus=1.0, ramp_epochs=1.0)
+# Five steps leave a flow's budget partly unused, and so small a network cannot fit shifted images under one.
+# So a warm-up is followed by longer attacks on images that are only mirrored.
+_FINISH = replace(_FOCUSED, shifts=False, flips=True, learning_rate=6e-3, attack_steps=8, focus=0.8)
 RECIPES = {
-    "delta": replace(_FULL, start="delta", flow=False, epochs=12, clean_share=0.2, focus=0.5, ramp_epochs=0.0),
-    "stadv_delta": replace(_FULL, focus=1.0),
-    "half_budget": replace(_FULL, budget_share=0.5, epochs=60, clean_share=0.2, focus=0.8, ramp_epochs=0.0),
-    "full_budget": replace(_FULL, clean_share=0.2, focus=1.0),
-    "full_attacked": replace(_FULL, clean_share=0.0),
-    "full_trades": replace(_FULL, clean_share=0.0, trades=6.0),
+    "delta": replace(_FOCUSED, start="delta", flow=False, focus=0.5, epochs=12, cosine_epochs=12),
+    "stadv_delta": replace(_FINISH, after="warm_up", budget_share=0.5, clean_share=0.25, epochs=14, cosine_epochs=14),
+    "full_budget": replace(
+        _FINISH, after="full_warm_up", attack_steps=10, clean_share=0.18, focus=1.0, epochs=7, cosine_epochs=7
+    ),
     "paper_delta": Recipe(flow=False),
     "paper_stadv_delta": Recipe(),
+    "warm_up": _HALF,
+    "full_warm_up": _FULL,
 }
 DEFAULT_RECIPES = ("delta", "stadv_delta")
-DOUBTED_RECIPES = (*DEFAULT_RECIPES, "half_budget", "full_budget")
+DOUBTED_RECIPES = (*DEFAULT_RECIPES, "full_budget")
+REPORTED_RECIPES = (*DOUBTED_RECIPES, "paper_delta", "paper_stadv_delta")
+
+
+def _mirror(x: Tensor) -> Tensor:
+    return torch.where(torch.rand(len(x), 1, 1, 1, device=x.device) < 0.5, x.flip(3), x)
 
 
 def _mirror_and_shift(x: Tensor) -> Tensor:
@@ -113,10 +128,9 @@ def train(recipe: Recipe, network: PyTorchClassifier, images: int, checkpoint: P
         attack_steps=recipe.attack_steps,
         clean_share=recipe.clean_share,
         focus=recipe.focus,
-        trades=recipe.trades,
         ramp_epochs=recipe.ramp_epochs,
         average_decay=recipe.average_decay,
-        augment=_mirror_and_shift if recipe.augment else None,
+        augment=_mirror_and_shift if recipe.shifts else _mirror if recipe.flips else None,
         bfloat16=recipe.bfloat16 and has_bfloat16(network.device),
         checkpoint=checkpoint,
     )
@@ -125,6 +139,6 @@ def train(recipe: Recipe, network: PyTorchClassifier, images: int, checkpoint: P
         recipe.epochs,
         recipe.batch_size,
         validation_data=load_cifar10(count=min(images, VALIDATION_IMAGES)),
-        scheduler=CosineAnnealingLR(optimizer, recipe.epochs) if recipe.cosine else None,
+        scheduler=CosineAnnealingLR(optimizer, recipe.cosine_epochs) if recipe.cosine_epochs else None,
     )
     return trainer.history
