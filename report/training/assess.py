@@ -25,7 +25,7 @@ SHARD_SIZE = 500
 
 CLEAN, TRAINED = "clean", "trained"
 START_CLEAN, START_TRAINED = "start clean", "start trained"
-DOUBTS = ("ten times max_iter", "paper's optimiser", *(f"transfer from {name}" for name in CIFAR10_NETWORKS))
+DOUBTS = ("ten times max_iter", *(f"transfer from {name}" for name in CIFAR10_NETWORKS))
 DELTA_DOUBTED = "δ after further attacks"
 
 
@@ -36,7 +36,7 @@ def assess(network: PyTorchClassifier, recipe: Recipe, images: int, doubt: bool,
     budgets. The two "start" columns are for the published network that training began from.
 
     :param doubt: Also try other attacks on the survivors of "trained". Their columns count its successes too.
-        Where the recipe has a flow, one more column has the survivors of δ alone that resist all those attacks.
+        Where the full δ lies outside the recipe's threat, one more column has its survivors after all of them.
     :param folder: Holds the work done so far, and is removed at the end.
     """
     x, y = (values[FIRST_IMAGE:] for values in load_cifar10(count=FIRST_IMAGE + images))
@@ -65,7 +65,7 @@ def assess(network: PyTorchClassifier, recipe: Recipe, images: int, doubt: bool,
         )
     for name, attack in zip(DOUBTS, _doubting_attacks(network, threat), strict=True) if doubt else ():
         kept[name] = survivors(name, network, attack, kept[TRAINED])
-    if doubt and recipe.flow:
+    if doubt and recipe.budget_share < 1:
         kept[DELTA_DOUBTED] = kept["δ"]
         for name, attack in zip(DOUBTS, _doubting_attacks(network, DeltaAttack(network).threat_for(x)), strict=True):
             kept[DELTA_DOUBTED] = survivors(f"δ {name}", network, attack, kept[DELTA_DOUBTED])
@@ -79,7 +79,6 @@ _attack = partial(ComposedAttack, precision="float32")
 def _doubting_attacks(network: PyTorchClassifier, threat: Threat) -> list[ThreatAttack]:
     return [
         _attack(network, threat, max_iter=10 * _attack(network, threat).max_iter),
-        _attack(network, threat, optimizer="paper"),
         *(
             _attack(cifar10_classifier(source), threat, early_stop=False, max_iter=TRANSFER_STEPS)
             for source in CIFAR10_NETWORKS
