@@ -13,11 +13,11 @@ import torch
 from art.defences.trainer import AdversarialTrainerMadryPGD
 from art.estimators.classification import PyTorchClassifier
 
-from art_ext import ComposedTrainer, Delta, Flow, Threat
+from art_ext import ComposedAttack, ComposedTrainer, Delta, Flow, Threat
 from art_ext.data import load_cifar10
 from art_ext.estimator.steering import has_bfloat16
 from art_ext.models import cifar10_classifier
-from benchmarks.measure import show
+from benchmarks.measure import measure, show
 
 EPS, PIXELS = 8 / 255, 0.775
 Fit = Callable[[PyTorchClassifier, np.ndarray, np.ndarray, int, int], None]
@@ -46,12 +46,32 @@ def step_seconds(fit: Fit, batches: int, batch_size: int, steps: int) -> float:
     return float(np.median([later - earlier for earlier, later in pairwise(updates)]))
 
 
+def short_run() -> None:
+    """What the trainer's defaults gain in two epochs on 10,000 images, against half of δ+StAdv."""
+    network, threat, rows = cifar10_classifier("stadv_delta"), (Delta(EPS) >> Flow(PIXELS)) * 0.5, []
+    optimizer = torch.optim.SGD(network.model.parameters(), 3e-3, 0.9)
+    options = {"clip_values": network.clip_values, "preprocessing": network.preprocessing}
+    classifier = PyTorchClassifier(network.model, network.loss, network.input_shape, 10, optimizer, **options)
+    x, y = (values[5000:] for values in load_cifar10(count=6000))
+    for epochs in (0, 2):
+        if epochs:
+            ComposedTrainer(classifier, threat).fit(*load_cifar10("train", 10000), epochs)
+        run = measure(classifier, ComposedAttack(classifier, threat).generate, x, y)
+        clean = run.survived | run.broken
+        rows.append({"Epochs": epochs, "Clean": f"{clean.mean():.1%}", "Robust": f"{run.survived.mean():.1%}"})
+    show("The trainer's defaults, on test images 5000 to 5999", rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--batches", type=int, default=3, help="timed steps, after one that is not")
     parser.add_argument("--batch-size", type=int, default=128)
     parser.add_argument("--attack-steps", type=int, default=5)
+    parser.add_argument("--short-run", action="store_true", help="measure what the defaults gain instead")
     args = parser.parse_args()
+    if args.short_run:
+        short_run()
+        return
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     trainers = {
@@ -61,8 +81,8 @@ def main() -> None:
         'δ, precision="float32"': ours(Delta(EPS), precision="float32"),
         "δ, bfloat16=True": ours(Delta(EPS), bfloat16=True),
     }
-    measure = partial(step_seconds, batches=args.batches, batch_size=args.batch_size, steps=args.attack_steps)
-    seconds = {name: measure(fit) for name, fit in trainers.items()}
+    timed = partial(step_seconds, batches=args.batches, batch_size=args.batch_size, steps=args.attack_steps)
+    seconds = {name: timed(fit) for name, fit in trainers.items()}
     art, delta, *_ = seconds.values()
     rows = [
         {"Trainer": name, "Seconds": f"{t:.2f}", "Speed-up": f"{art / t:.2f}x", "Of δ's time": f"{t / delta:.0%}"}

@@ -10,7 +10,16 @@ import numpy as np
 import pooch
 import pytest
 
-from art_ext.data import CIFAR10_CLASSES, downloads, fetch, files, imagenet_classes, load_cifar10, sample_images
+from art_ext.data import (
+    CIFAR10_CLASSES,
+    downloads,
+    fetch,
+    files,
+    imagenet_classes,
+    load_cifar10,
+    load_photos,
+    sample_images,
+)
 
 CHECKPOINT = "checkpoints/delta.resnet32.pt"
 TEST_BATCH = "cifar-10-batches-bin/test_batch.bin"
@@ -226,3 +235,17 @@ def test_samples_are_labelled_8_bit_images(monkeypatch, dataset, side, first):
 def test_bad_arguments_are_named(function, arguments, message):
     with pytest.raises(ValueError, match=message):
         function(*arguments)
+
+
+def test_the_photographs_have_imagenets_labels(data_folder):
+    x, y = load_photos(4)
+    assert (x.shape, x.dtype, y[:2].tolist()) == ((4, 3, 224, 224), np.float32, [305, 883])
+    np.testing.assert_array_equal(x, np.float32(np.rint(255 * x)) / 255)
+    with pytest.raises(ValueError, match="0 to 100"):
+        load_photos(101)
+
+
+def test_a_photograph_is_downloaded_from_its_pinned_source():
+    names = [name for name in files.SHA256 if name.startswith("photos/images/")]
+    assert len(names) == 100
+    assert files._url(names[0]).endswith(f"/c955cf07c8372bfc4e9f17e647042e027f9f3b1d/dataset/{names[0][7:]}")

@@ -53,8 +53,17 @@ def test_norms_are_in_the_images_units_and_uint8_does_not_wrap():
     assert metrics.psnr(x, x_adv, clip_values=(0, 255))[1] == np.inf
 
 
-@pytest.mark.parametrize("net", ["vgg", "alex"])
-def test_lpips_agrees_with_the_lpips_package(net, monkeypatch, uncached_networks):
+@pytest.mark.parametrize("shape", [(3, 3, 32, 40), (2, 1, 7, 7)])
+def test_the_papers_ssim_is_scikit_images_default(shape):
+    x, x_adv = map(np.float64, pair(shape))
+    expected = [structural_similarity(a, b, data_range=1, channel_axis=0) for a, b in zip(x, x_adv, strict=True)]
+    np.testing.assert_allclose(metrics.ssim(x, x_adv, "uniform"), expected, rtol=0, atol=1e-10)
+    with pytest.raises(ValueError, match="window"):
+        metrics.ssim(x, x_adv, 7)
+
+
+@pytest.mark.parametrize(("net", "version"), [("vgg", "0.1"), ("alex", "0.1"), ("alex", "0.0")])
+def test_lpips_agrees_with_the_lpips_package(net, version, monkeypatch, uncached_networks):
     torch.manual_seed(0)
     if net == "vgg":
         backbone = torchvision.models.vgg.make_layers(torchvision.models.vgg.cfgs["D"])
@@ -67,12 +76,12 @@ def test_lpips_agrees_with_the_lpips_package(net, monkeypatch, uncached_networks
     with monkeypatch.context() as patch, warnings.catch_warnings(action="ignore"):
         name = {"vgg": "vgg16", "alex": "alexnet"}[net]
         patch.setattr(torchvision.models, name, lambda **_: SimpleNamespace(features=backbone))
-        reference = reference_lpips.LPIPS(net=net, verbose=False)
+        reference = reference_lpips.LPIPS(net=net, version=version, verbose=False)
     x, x_adv = tensors()
     expected = reference(x, x_adv, normalize=True).flatten()
     state = torch.get_rng_state()
     with torch.inference_mode():
-        found = metrics.lpips(x, x_adv, net)
+        found = metrics.lpips(x, x_adv, net, version)
     assert torch.equal(state, torch.get_rng_state())
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=0)
 

@@ -135,7 +135,7 @@ def test_the_papers_imagenet_network_makes_a_gallery_row():
     classifier = imagenet_classifier(shard.network, pretrained=False)
     x = sample_images("imagenet")[0][:1]
     records, pictures, _ = attack_images(shard, classifier, x, classifier.predict(x).argmax(1), metrics=["linf"])
-    assert records["method"].tolist() == ["paper", "search"]
+    assert records["method"].tolist() == ["paper", "search", "ssim"]
     assert (records["gradient_passes"] == 1).all()
     assert np.array_equal(pictures[picture_key(NASNET, "original")], np.rint(255 * x))
-    assert np.abs(pictures[picture_key(NASNET, "δ")]).max() <= 8
+    assert max(np.abs(pictures[picture_key(NASNET, row)]).max() for row in ("δ", "δ/ssim")) <= 8

@@ -29,6 +29,7 @@ def evidence():
         ("accuracy/delta/delta", 50),
         ("accuracy/normal/affine", 10),
         ("paper/normal/delta+stadv", 16),
+        ("tradeoff/normal/delta+smooth/ssim", 12),
         ("least_visible/stadv_delta/delta+stadv", 16),
     ],
 )
@@ -49,8 +50,10 @@ def test_the_counts_match_on_the_packaged_test_images(evidence, name):
 
 def test_the_committed_results_are_the_default_profile(evidence):
     stored = {name: shard for own in evidence.experiments.values() for name, shard in own.shards.items()}
-    assert stored.keys() == {shard.name for shard in DEFAULT}
-    for shard in DEFAULT:
+    planned = [shard for shard in DEFAULT if not shard.recipe]
+    assert stored.keys() == {shard.name for shard in planned}
+    assert evidence.older_versions == []
+    for shard in planned:
         assert json.dumps(Shard(**stored[shard.name]["settings"])) == json.dumps(shard)
     assert sum(path.stat().st_size for path in store.COMMITTED.rglob("*")) < 20e6
 
@@ -58,7 +61,10 @@ def test_the_committed_results_are_the_default_profile(evidence):
 @pytest.mark.parametrize("name", RECIPES)
 def test_the_committed_training_runs_followed_todays_recipes(name):
     stored = json.loads((store.COMMITTED / "training" / f"{name}.json").read_bytes())
-    assert stored["recipe"] == {**asdict(RECIPES[name]), "images": 20000}
+    # A setting that only one side knows must be off.
+    recipes = stored["recipe"], {**asdict(RECIPES[name]), "images": 20000}
+    made, planned = ({key: value for key, value in recipe.items() if value} for recipe in recipes)
+    assert made == planned
     assert len(stored["history"]) == RECIPES[name].epochs + 1
 
 

@@ -12,11 +12,24 @@ import pytest
 from matplotlib.figure import Figure
 
 from art_ext import __version__
-from report import columns
-from report.evidence import Evidence
+from report import columns, store
+from report.evidence import SEPARATE, Evidence
 from report.exhibits import FigureExhibit, TableExhibit, markdown_table
+from report.experiments.plan import THREATS
 from report.pages import BOOK
-from report.sections import accuracy, claims, contrast, galleries, notebooks, theory, tradeoff, training
+from report.sections import (
+    accuracy,
+    claims,
+    contrast,
+    deviations,
+    distortion,
+    galleries,
+    notebooks,
+    strength,
+    theory,
+    training,
+    visibility,
+)
 from report.store import COMMITTED, ROOT
 from report.style import paper_style
 from report.wording import digits
@@ -51,7 +64,28 @@ MIXED = records(
 
 
 def test_the_ratio_takes_the_better_part_and_counts_failures_as_infinite():
-    assert tradeoff.quieter_by(MIXED, "ssim").to_dict() == pytest.approx({0: 2, 1: 3, 2: np.inf, 3: 0})
+    ratios = visibility.quieter_by(visibility.distortion_needed(MIXED, "ssim"), "δ+StAdv", ("δ", "StAdv"))
+    assert ratios.to_dict() == pytest.approx({0: 2, 1: 3, 2: np.inf, 3: 0})
+
+
+def test_a_combination_must_beat_each_part_and_ties_do_not_count():
+    runs = records(delta=[0.5] * 6, flow=[0.5, 0.5, 0.5, 0.1, FAILED, 0.05], both=[0.1] * 6)
+    # Against δ it wins six of six, and against the flow four of five.
+    assert visibility.beats_each_part(visibility.distortion_needed(runs, "ssim"), "δ+StAdv") == pytest.approx(6 / 32)
+
+
+def test_holms_correction():
+    assert visibility.holm(pd.Series([0.04, 0.01, 0.03, 0.9])).tolist() == pytest.approx([0.09, 0.04, 0.09, 0.9])
+
+
+@pytest.mark.parametrize(
+    ("paper", "least", "expected"),
+    [(0.009, 0.001, claims.HOLDS), (0.2, 0.001, claims.CORRECTED), (0.2, 0.02, claims.FAILS)],
+)
+def test_the_verdict_on_imperceptibility_follows_every_threat_but_the_pose(paper, least, expected):
+    table = {"δ": (0.001, 0.001, 0.001), "StAdv": (paper, 0.5, least), "affine": (0.7, 0.7, 0.7)}
+    medians = pd.DataFrame(table, ["paper", "search", "ssim"]).unstack().rename_axis(["attack", "method"])
+    assert claims.on_visibility(medians).verdict == expected
 
 
 def test_accuracy_counts_images_that_are_right_before_and_after():
@@ -111,6 +145,35 @@ def test_the_verdict_on_every_image_follows_the_counts(evidence, lacking, expect
     assert {claim.key: claim.verdict for claim in claims.on_contrast(facts)}["both_kinds"] == expected
 
 
+def test_our_papers_optimiser_is_within_a_fifth_of_the_authors_library(evidence):
+    table = deviations.section(evidence).facts["library"]
+    assert len(table) == 12
+    assert (table["dissimilarity"] / table["library_dissimilarity"]).between(0.8, 1.2).all()
+
+
+def test_autoattack_is_compared_image_by_image():
+    # Its stored outcomes on these images are: survived, wrong, broken, broken, survived.
+    ours = pd.DataFrame({"image": range(1000, 1005), "success": [True, True, False, False, False]})
+    row = strength.compared("delta_l2", ours, 50)
+    counts = [row[key] for key in ("survivors", "autoattack_survivors", "only_ours", "only_autoattack", "passes")]
+    assert counts == [3, 2, 1, 2, 10]
+
+
+def test_results_without_the_later_experiments_columns_and_pictures_still_draw(evidence, tmp_path):
+    for name, experiment in evidence.experiments.items():
+        kept = experiment.records.drop(columns="ssim_uniform", errors="ignore")
+        if name in ("imagenet", "tradeoff"):
+            later = kept["method"] == "ssim" if name == "imagenet" else kept["network"] != "stadv_delta"
+            kept = kept[~later & kept["attack"].isin(THREATS)]
+        if name not in SEPARATE:
+            store.write(tmp_path, name, replace(experiment, records=kept))
+    earlier = Evidence(tmp_path)
+    assert earlier.borrowed == list(SEPARATE)
+    assert len(visibility.section(earlier).facts["gains"]) == 5
+    assert set(galleries.section(earlier).exhibits[3].data["method"]) <= {"paper", "search"}
+    assert distortion.section(earlier).exhibits[1].cells["Same, 7 x 7"].unique().tolist() == ["–"]
+
+
 def test_the_committed_accuracy_table_comes_from_the_committed_results(evidence, tmp_path):
     (table,) = accuracy.section(evidence).exhibits
     table.save(tmp_path)
@@ -129,7 +192,7 @@ def test_the_training_chapter_prefers_the_given_results(evidence, tmp_path):
     pd.read_csv(COMMITTED / "training" / "delta.csv").assign(trained=1).to_csv(own / "delta.csv", index=False)
     facts = training.section(elsewhere).facts
     assert facts["accuracy"].loc["delta", "trained"] == 1
-    assert facts["committed"] == [label for name, label in training.NAMES.items() if name != "delta"]
+    assert facts["committed"] == [name for name in training.REPORTED_RECIPES if name != "delta"]
 
 
 def test_our_networks_share_no_id_with_the_published_ones(evidence):

@@ -8,7 +8,7 @@ import torch
 from scipy import ndimage
 from toys import SHAPE, Brightness, images, linear, toy, wrap
 
-from art_ext import Affine, ComposedAttack, Delta, DeltaAttack, DeltaStAdvAffineAttack, Flow
+from art_ext import Affine, ComposedAttack, Delta, DeltaAttack, DeltaStAdvAffineAttack, Flow, metrics
 from art_ext.attacks import PAPER_ATTACKS
 from art_ext.data import load_cifar10
 from art_ext.models import cifar10_classifier
@@ -173,6 +173,15 @@ def test_the_papers_optimiser_is_adam_on_the_clamped_margin_for_twenty_steps():
     result = DeltaAttack(classifier, 0.3, optimizer="paper").run(x, y)
     assert result.success.all()
     np.testing.assert_allclose(result.params[0], delta.detach(), atol=1e-4)
+
+
+def test_the_papers_optimiser_smooths_a_flow_after_it_succeeds(data_folder):
+    (x, y), attack = load_cifar10(count=6), PAPER_ATTACKS["StAdv"](cifar10_classifier("normal"), optimizer="paper")
+    smoothed = attack.run(x, y)
+    attack.set_params(max_iter=21)
+    early = attack.run(x, y)
+    assert smoothed.success.all()
+    assert np.median(metrics.flow_roughness(smoothed.flow) / metrics.flow_roughness(early.flow)) < 0.5
 
 
 def test_survivors_on_the_delta_trained_network(data_folder):

@@ -46,7 +46,7 @@ def test_the_attack_runs_in_eval_mode_and_the_update_in_train_mode_on_a_half_cle
     classifier, x = learner(), np.full((8, 3, 12, 16), 0.5, np.float32)
     classifier.model.eval()
     seen = watch(classifier)
-    trainer(classifier, Delta(0.1), ramp_epochs=4).fit(x, np.zeros(8), 2, 8)
+    trainer(classifier, Delta(0.1), clean_share=0.5, ramp_epochs=4).fit(x, np.zeros(8), 2, 8)
     updates = [index for index, (training, _) in enumerate(seen) if training]
     assert len(updates) == 2
     for index, budget in zip(updates, (0.025, 0.05), strict=True):

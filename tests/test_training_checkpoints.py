@@ -158,7 +158,7 @@ def resume_format_1(path, epochs=3, start=0, **options):
 
 
 @pytest.mark.parametrize("names_autocast", [True, False])
-def test_format_1_goes_on_as_format_2(format_1, names_autocast):
+def test_format_1_goes_on_in_todays_format(format_1, names_autocast):
     before = torch.load(format_1, weights_only=True)
     if not names_autocast:
         del before["settings"]["autocast"]
@@ -167,6 +167,7 @@ def test_format_1_goes_on_as_format_2(format_1, names_autocast):
     resume_format_1(format_1, 4, start=5)
     after = torch.load(format_1, weights_only=True)
     assert (after["format_version"], after["history"][1:3]) == (3, before["history"][1:])
+    assert (after["settings"]["clean_share"], after["settings"]["focus"]) == (0.5, 0)
     with pytest.raises(ValueError, match="starting weights"):
         resume_format_1(format_1, 5, start=6)
 
@@ -177,3 +178,16 @@ def test_format_1_is_checked_as_far_as_it_can_be(format_1):
     flip_a_bit(format_1)
     with pytest.raises(ValueError, match=r"checkpoint\.pt is damaged"):
         resume_format_1(format_1)
+
+
+def test_format_2_resumes_on_its_own_mix_and_refuses_a_focus(tmp_path):
+    path = tmp_path / "run.pt"
+    trainer(build(), clean_share=0.5, checkpoint=path).fit(X, Y, 1, 8)
+    content = torch.load(path, weights_only=True)
+    del content["settings"]["focus"]
+    torch.save(content | {"format_version": 2}, path)
+    with pytest.raises(ValueError, match="focus"):
+        trainer(build(), clean_share=0.5, focus=0.7, checkpoint=path).fit(X, Y, 2, 8)
+    trainer(resumed := build(), checkpoint=path).fit(X, Y, 2, 8)
+    trainer(whole := build(), clean_share=0.5).fit(X, Y, 2, 8)
+    torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict(), rtol=0, atol=0)

@@ -17,6 +17,7 @@ from art_ext.estimator.steering import has_bfloat16
 from art_ext.inputs import format_of
 from art_ext.randomness import seeded
 from art_ext.training.fitting import FittedNetwork
+from art_ext.training.losses import focused
 
 pytestmark = pytest.mark.filterwarnings("ignore::art_ext.CollapseWarning")
 PIXEL = np.full((1, 1, 1, 1), 0.5, np.float32)
@@ -69,6 +70,32 @@ def test_the_loss_of_trades_and_its_gradient():
     # In the second logit: p - 1 from cross-entropy, q - p through q, and p (1 - p) (logit p - logit q) through p.
     slope = -0.25 + 6 * moved * (0.15 - 0.75 * 0.25 * math.log(3))
     assert classifier.model.body[1].bias.tolist() == pytest.approx([slope, math.log(3) - slope], rel=1e-5)
+
+
+def test_focus_weights_attacked_images_by_their_labels_probability():
+    # The model ignores its pixel. The labels have probabilities 1/5 and 4/5, so the weights are 2/3 and 4/3.
+    classifier = line([0.0, 0.0], [0.0, math.log(4)])
+    training = trainer(classifier, Delta(0.1), clean_share=0, focus=0.5)
+    training.fit(0 * PIXEL.repeat(2, 0), [0, 1], 1)
+    slope = (2 / 3 * 0.8 - 4 / 3 * 0.2) / 2
+    assert classifier.model.body[1].bias.tolist() == pytest.approx([slope, math.log(4) - slope], rel=1e-5)
+    assert training.history[1]["loss"] == pytest.approx(-math.log(0.2 * 0.8) / 2)
+
+
+@pytest.mark.parametrize("attacked", [[True, True, False], [False] * 3])
+def test_focus_leaves_clean_images_alone_and_hopeless_ones_equal(attacked):
+    logits = torch.tensor([[0.0, 9.0], [0.0, 90.0], [5.0, 0.0]], requires_grad=True)
+    focused(logits, torch.zeros(3, dtype=torch.long), torch.tensor(attacked), 1.0).sum().backward()
+    assert logits.grad[:, 0].tolist() == pytest.approx([1, 1, 1])
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [({}, (0.2, 0.7)), ({"clean_share": 0.5}, (0.5, 0)), ({"trades": 6}, (0, 0)), ({"focus": 1}, (0.2, 1))],
+)
+def test_naming_a_published_mix_gives_its_plain_loss(given, expected):
+    training = trainer(plain(), **given)
+    assert (training.clean_share, training.focus) == expected
 
 
 @pytest.mark.parametrize("lead", [1.0, 40.0])

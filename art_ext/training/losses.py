@@ -35,7 +35,7 @@ def focused(logits: Tensor, labels: Tensor, attacked: Tensor, focus: float) -> T
     Each counts in proportion to its label's probability to the power `focus`, and together they count as before.
     """
     if len(attacked) != len(logits):  # A fit-time defence has added or dropped images.
-        attacked = attacked.new_ones(len(logits))
+        attacked = attacked.any().expand(len(logits))
     fixed = logits.detach()
     losses = cross_entropy(fixed, labels, reduction="none").clamp(max=HOPELESS)
     scores = (-focus * losses).masked_fill(~attacked, -torch.inf)

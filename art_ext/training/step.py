@@ -78,12 +78,13 @@ class Step:
         # Counting from the start of the run gives small batches the right shares too.
         clean = int(self.clean_share * len(x) * (number + 1)) - int(self.clean_share * len(x) * number)
         order = torch.randperm(len(x), device=x.device)
-        x_adv, soft = x.clone(), avoided.ndim > 1
+        x_adv, attacked, soft = x.clone(), torch.zeros_like(order, dtype=torch.bool), avoided.ndim > 1
         labels, descent = (avoided.argmax(1), DivergentDescent) if soft else (avoided, FixedDescent)
         for turn, rows in enumerate(order[clean:].tensor_split(len(self.problems)), start=number):
             problem = self.problems[turn % len(self.problems)]
             if len(rows) == 0 or not problem.space.stages:
                 continue
+            attacked.index_fill_(0, rows, True)
             seeds = torch.randint(2**62, rows.shape, device=x.device)
             more = {"reference": avoided[rows]} if soft else {}
             images = arrive(problem, x[rows], labels[rows], seeds, self.attack_steps, number=rows, **more)
@@ -91,4 +92,4 @@ class Step:
                 self._phases[key] = FixedSteps(problem, self.attack_steps, None, budget_share, True, descent)
             for done in engine.run(self.attacked, [self._phases[key]], [images]):
                 x_adv[done.number] = problem.space.render(done.x, done.point, None).image
-        return x_adv, order.argsort() >= clean
+        return x_adv, attacked
