@@ -22,15 +22,20 @@ from report.sections import (
     galleries,
     notebooks,
     rebuilding,
+    strength,
     theory,
     tradeoff,
     training,
+    visibility,
 )
 from report.sections.claims import claims
 from report.store import COMMITTED, ROOT
 from report.style import paper_style
 
-SECTIONS = (theory, contrast, galleries, accuracy, notebooks, distortion, tradeoff, training, deviations, rebuilding)
+SECTIONS = (
+    *(theory, contrast, galleries, accuracy, notebooks, strength),
+    *(distortion, visibility, tradeoff, training, deviations, rebuilding),
+)
 
 
 def draw(evidence: Evidence, figures: Path) -> Pages:
@@ -49,8 +54,8 @@ def draw(evidence: Evidence, figures: Path) -> Pages:
                 exhibits[exhibit.name] = exhibit
                 print(f"Drew {exhibit.name}", flush=True)
             plt.close("all")
-    facts["claims"] = claims(facts, evidence.imagenet_model)
-    facts |= {name: getattr(evidence, name) for name in ("imagenet_model", "retrained", "older_versions")}
+    facts["claims"] = claims(facts, evidence.photos_model)
+    facts |= {name: getattr(evidence, name) for name in ("imagenet_model", "retrained", "borrowed", "older_versions")}
     pages = Pages(facts, exhibits)
     pages.write_index(figures)
     return pages

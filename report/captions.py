@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 
 from art_ext.attacks.named import PAPER_DEGREES, PAPER_EPS_LEVELS, PAPER_SIDES_PER_SHIFT
+from report.experiments.attacks import COLOUR_BUDGET, SMOOTH_SPACING
 from report.wording import NETWORKS, listing
 
 CIFAR10_SIDE, IMAGENET_SIDE = 32, 224
 
+PHOTOS = "ImageNet-class photographs of the NIPS 2017 adversarial competition (Kurakin et al., 2018), at 224 px"
 ACCURACY = "An image counts only if it is classified correctly both before and after the attack."
 RECONSTRUCTION = "This table reconstructs the experiments from the authors' public code and is not from the paper."
 SSIM = "SSIM is the structural similarity index (Wang et al., 2004), so 1 - SSIM is 0 for an unchanged image."
 LPIPS = "LPIPS is the learned perceptual image patch similarity (Zhang et al., 2018), a distance, here on VGG features."
+UNIFORM = "Its window is Gaussian, except that 7 x 7 marks the uniform one of the authors' library."
 
 _METHODS = {
     "paper": "the paper's optimiser is our version of the Adam attack of Jordan et al. (2019)",
@@ -32,6 +35,15 @@ def threats(side: int = CIFAR10_SIDE, affine: bool = True) -> str:
         *[f"affine rotates by at most {PAPER_DEGREES} degrees and shifts by at most {pixels} px per axis"] * affine,
     ]
     return f"Threats: {listing(parts)}; + combines them."
+
+
+def further_threats() -> str:
+    colour = COLOUR_BUDGET
+    return (
+        f"Smooth is StAdv with one free vector every {SMOOTH_SPACING} px. Colour changes the whole image's hue by at "
+        f"most {colour.hue:g} degrees, saturation by {colour.saturation:.0%}, brightness by {colour.brightness:.0%} "
+        f"and contrast by {colour.contrast:.0%}."
+    )
 
 
 def defended(retrained: Sequence[str] = ()) -> str:

@@ -3,17 +3,20 @@
 from collections.abc import Iterable
 
 from art_ext.models import CIFAR10_NETWORKS
+from report.training.recipes import REPORTED_RECIPES
 from report.wording import NETWORKS
 
 # The recipes of `make train` share two names with published networks.
 TRAINED_IDS = {"delta": "ours_delta", "stadv_delta": "ours_stadv_delta"}
+BENCHMARK_IDS = {"delta_l2": "delta"}
 NETWORK_IDS = {
     **{name: f"The published {NETWORKS[name]} ResNet-32" for name in CIFAR10_NETWORKS},
-    TRAINED_IDS["delta"]: "Our ResNet-32, trained against δ by the paper's recipe",
-    TRAINED_IDS["stadv_delta"]: "Our ResNet-32, trained against δ+StAdv by the paper's recipe",
-    "half_budget": "Our ResNet-32, trained against δ+StAdv at half the paper's budgets",
-    "full_attacked": "Our ResNet-32, trained against δ+StAdv on attacked images only",
-    "full_trades": "Our ResNet-32, trained against δ+StAdv with the TRADES loss",
+    TRAINED_IDS["delta"]: "Our ResNet-32 from the recipe delta of make train",
+    TRAINED_IDS["stadv_delta"]: "Our ResNet-32 from the recipe stadv_delta",
+    **{name: "Our ResNet-32 from the recipe of that name" for name in REPORTED_RECIPES if name not in TRAINED_IDS},
+    "wong_mnist": "The MNIST network of Wong, Rice and Kolter (2020)",
+    "trades_mnist": "The MNIST network of Zhang et al. (2019)",
+    "wong_cifar10_l2": "The CIFAR-10 network of Wong, Schmidt, Metzen and Kolter (2018)",
     "authors_delta": "The unpublished δ-trained network of the authors' notebook",
     "authors_stadv_delta": "The unpublished δ+StAdv-trained network of the authors' notebook",
 }
@@ -25,10 +28,17 @@ ENDINGS = {
 }
 COLUMNS = {
     "accuracy": "Share of the images, 0 to 1, that are right both before and after the attack",
+    "after_all": "Number of images that survive the default search and all the further attacks",
+    "after_longer": "Number of images that survive the default search and one with ten times its max_iter",
+    "after_transfer": "Number of images that survive the default search and transfer from four published networks",
+    "allowed": "The most distortion, in the minimised metric, at which a success counts",
     "attack": (
         "The threat, or none for clean images. In the training tables, clean is no attack, trained is the network's "
-        "own threat, and the other names are further attacks under that threat"
+        "own threat"
     ),
+    "attack_steps": "Steps of the attack inside training, after any warm-up",
+    "autoattack_passes": "The same as passes, for AutoAttack",
+    "autoattack_survivors": "The same as survivors, for AutoAttack",
     "broken": "Number of images that were right before the attack and wrong after it",
     "chance_of_clean_sample": "Probability that a sample of Figure 3's size has no image of lacking_as_printed",
     "channels": "blue for that channel alone; any if a pixel counts when one of its channels meets the condition",
@@ -36,30 +46,34 @@ COLUMNS = {
     "clean_accuracy": "Accuracy without an attack on the validation images, 0 to 1",
     "clean_before": "Accuracy without an attack before training, 0 to 1",
     "clean_prediction": "Index of the class predicted for the original image",
+    "clean_share": "Share of each training batch, 0 to 1, that is left clean, after any warm-up",
     "commit": "The commit of the authors' library, mister_ed, that holds the notebook",
     "correct": "Number of images that were right before the attack",
     "count": "The same as broken",
     "delta_levels": "Budget of the addition, in levels of 255",
     "device": "What the run was computed on",
-    "dissimilarity": "Median 1 - SSIM over the broken images",
+    "dissimilarity": "Median 1 - SSIM over the images that both implementations break",
     "distortion_needed": (
         "The minimised metric (1 - SSIM or LPIPS) of the success; 0 if the image was already wrong, inf if it resisted"
     ),
     "epoch": "Passes over the training images so far, counted from the published network",
     "epochs": "Passes over the training images, with any warm-up",
+    "eps": "Budget of the addition in its norm, for pixels from 0 to 1",
     "flow_pixels": "Budget of the flow, in pixels per axis",
+    "focus": "The trainer's setting of that name, after any warm-up",
     "forward_passes": "Times that the image went through the network without a gradient",
     "gradient_passes": "Times that the image went through the network with a gradient",
     "high_percent": "High-contrast pixels of the blue channel, in per cent",
     "image": "Index from 0 in CIFAR-10's test set, or among the packaged ImageNet photographs",
     "images": "Number of images that the row is taken over",
-    "implementation": "art_ext for our version of the paper's optimiser, mister_ed for the authors' library",
-    "l2": "Euclidean length of the change, for pixels from 0 to 1. In table-paper-library, its median",
+    "l2": "Euclidean length of the change, for pixels from 0 to 1",
     "label": "Index of the true class",
     "lacking": "Number of images without a low-contrast pixel or without a high-contrast one, with the corrected >",
     "lacking_as_printed": "The same, with the ≥ of the printed theorem",
     "lacking_exactly": "The same, by the exact interval that a flow reaches",
     "least_covered": "Least share of an image's pixels, 0 to 1, that meet either condition",
+    "library_broken": "The same as broken, for the authors' library",
+    "library_dissimilarity": "The same as dissimilarity, for the authors' library",
     "linf": "Largest change of a pixel, for pixels from 0 to 1. The printed tables multiply it by 255",
     "loss": "Mean training loss of the epoch",
     "low_percent": "Low-contrast pixels of the blue channel, in per cent",
@@ -75,7 +89,13 @@ COLUMNS = {
     "network": "The network's id",
     "no_high": "Number of images without a high-contrast pixel, with the corrected >",
     "no_low": "Number of images without a low-contrast pixel",
+    "norm": "The norm that bounds the addition: 2 or inf",
     "one_minus_ssim": "1 - SSIM, 0 for an unchanged image. The printed distortion tables multiply it by 1000",
+    "one_minus_ssim_uniform": "The same with the uniform 7 x 7 window of the authors' library",
+    "only_autoattack": "Number of images that AutoAttack breaks and our search does not",
+    "only_ours": "Number of images that our search breaks and AutoAttack does not",
+    "p": "P-value for the combination being quieter than each part on most images, with Holm's correction",
+    "passes": "Mean passes through the network per image for our search, a gradient counting as two",
     "prediction": "Index of the class predicted for the attacked image",
     "quieter": "Share of the images, 0 to 1, whose ratio in the minimised metric is above 1",
     "recipe": "The recipe of make train that ran this epoch",
@@ -84,10 +104,10 @@ COLUMNS = {
     "robust_before": "Accuracy under that threat before training, 0 to 1",
     "ssim": "SSIM, 1 for an unchanged image",
     "ssim_ratio": "Median over images of the better part's 1 - SSIM divided by the combination's",
+    "ssim_uniform": "SSIM with the uniform 7 x 7 window of the authors' library",
     "start": "Id of the network that training began from",
     "success": "Whether the attacked image is misclassified",
-    "survivors": "Number of images that are right when clean, after the default search and after this attack",
-    "threat": "The threat",
+    "survivors": "Number of images that are right both when clean and after our default search",
 }
 
 

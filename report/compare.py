@@ -41,6 +41,8 @@ def _run_differences(new: pd.DataFrame, old: pd.DataFrame) -> list[str]:
     changed = ((new["success"] != old["success"]) | (new["clean_prediction"] != old["clean_prediction"])).sum()
     if changed > OUTCOMES_ALLOWED:
         found.append(f"{changed} of {len(new)} outcomes differ")
+    if "ssim" not in new:
+        return found
     broken = new["success"] & old["success"] & new["ssim"].notna() & old["ssim"].notna()
     if broken.sum() >= FEWEST_FOR_A_MEDIAN:
         now, before = (1 - rows.loc[broken, "ssim"].median() for rows in (new, old))

@@ -10,7 +10,10 @@ from report.experiments.plan import PROFILES, plan
 
 # That release did not record its version in a shard.
 FIRST_VERSION = "0.1.0"
-EXPERIMENTS = tuple(dict.fromkeys(shard.experiment for shard in plan(PROFILES["default"])))
+EXPERIMENTS = tuple(dict.fromkeys(shard.experiment for shard in plan(PROFILES["default"]) if not shard.recipe))
+"""Training has files of its own."""
+SEPARATE = ("library", "photos", "strength")
+"""No table mixes these with other experiments, so the committed ones can stand in where a folder lacks them."""
 
 
 class Evidence:
@@ -18,10 +21,13 @@ class Evidence:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.experiments = {name: store.read(folder, name) for name in EXPERIMENTS}
+        self.borrowed = [name for name in SEPARATE if not (folder / f"{name}.json").is_file()]
+        self.experiments = {
+            name: store.read(store.COMMITTED if name in self.borrowed else folder, name) for name in EXPERIMENTS
+        }
         weights: dict[str, tuple[str, str]] = {}
         for name, experiment in self.experiments.items():
-            for network, digest in experiment.weights.items():
+            for network, digest in experiment.weights.items() if name not in SEPARATE else ():
                 first, known = weights.setdefault(network, (name, digest))
                 if digest != known:
                     raise ValueError(
@@ -42,6 +48,10 @@ class Evidence:
     @property
     def imagenet_model(self) -> str:
         return next(iter(self.experiments["imagenet"].weights))
+
+    @property
+    def photos_model(self) -> str:
+        return next(iter(self.experiments["photos"].weights))
 
     @property
     def retrained(self) -> list[str]:

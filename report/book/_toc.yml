@@ -7,7 +7,9 @@ parts:
       - file: contrast
       - file: galleries
       - file: accuracy
+      - file: strength
       - file: distortion
+      - file: visibility
       - file: tradeoff
       - file: training
       - file: deviations

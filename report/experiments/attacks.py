@@ -10,11 +10,10 @@ import numpy as np
 import pandas as pd
 from art.estimators.classification import PyTorchClassifier
 
-from art_ext import Color, ComposedAttack, Delta, Threat
+from art_ext import Color, ComposedAttack, Threat
 from art_ext.attacks import PAPER_ATTACKS, DeltaStAdvAttack, PerceptualAttack
 from art_ext.evaluation import evaluate
 from benchmarks import peers
-from benchmarks.networks import CASES
 from report.experiments.plan import COLOUR, LIBRARY_THREATS, SMOOTH, THREATS, Shard
 
 METRICS = ("ssim", "ssim_uniform", "lpips_vgg", "l2", "linf")
@@ -85,8 +84,6 @@ def _attack(shard: Shard, method: str, classifier: PyTorchClassifier, x: np.ndar
 
 
 def _threat(shard: Shard, classifier: PyTorchClassifier, x: np.ndarray) -> Threat:
-    if shard.experiment == "strength":
-        return Delta(CASES[shard.network].eps, CASES[shard.network].norm)
     if shard.threat in PAPER_ATTACKS:
         budgets = _budgets(shard.budget_shares, classifier, x) if shard.budget_shares else ()
         return PAPER_ATTACKS[shard.threat](classifier, *budgets).threat_for(x)

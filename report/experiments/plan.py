@@ -42,7 +42,7 @@ class Profile:
     contrast: range
     lemmas: range
     cifar10_samples: range
-    imagenet_samples: range
+    imagenet_samples: tuple[range, ...]
     photos: range
     least_visible_photos: range
     strength: int
@@ -70,7 +70,7 @@ PROFILES = {
         contrast=range(1000),
         lemmas=range(50),
         cifar10_samples=range(4),
-        imagenet_samples=range(1),
+        imagenet_samples=(range(1),),
         photos=range(1),
         least_visible_photos=range(0),
         strength=16,
@@ -85,7 +85,8 @@ PROFILES = {
         contrast=_ALL,
         lemmas=range(1000),
         cifar10_samples=range(20),
-        imagenet_samples=range(5),
+        # Photograph 6 is the first that a pose alone breaks.
+        imagenet_samples=(range(5), range(6, 7)),
         photos=range(100),
         least_visible_photos=range(20),
         strength=500,
@@ -100,7 +101,7 @@ PROFILES["full"] = replace(
     by_lpips=_ALL,
     budgets=_ALL,
     lemmas=_ALL,
-    imagenet_samples=range(20),
+    imagenet_samples=(range(20),),
     least_visible_photos=range(100),
 )
 
@@ -205,8 +206,8 @@ def _runs(profile: Profile, imagenet_model: str) -> Iterator[tuple[Shard, int]]:
             ("ssim", profile.least_visible_photos),
         ):
             yield run("photos", images, imagenet_model, threat, method)._replace(dataset="photos"), 50
-    for threat in IMAGENET_GALLERY_THREATS:
-        row = run("imagenet", profile.imagenet_samples, imagenet_model, threat, "paper", "search", "ssim")
+    for threat, images in product(IMAGENET_GALLERY_THREATS, profile.imagenet_samples):
+        row = run("imagenet", images, imagenet_model, threat, "paper", "search", "ssim")
         yield row._replace(dataset="imagenet samples"), 5
     for name, case in CASES.items():
         yield run("strength", case.images[: profile.strength], name, "δ", "search")._replace(dataset="benchmark"), 500

@@ -20,10 +20,11 @@ from art_ext.evaluation.shards import Arrays
 from art_ext.models import cifar10_classifier, describe_device, imagenet_classifier
 from benchmarks.networks import CASES
 from report.devices import switch_off_tf32
-from report.experiments.attacks import METRICS, attack_images, to_levels
+from report.experiments.attacks import attack_images, to_levels
 from report.experiments.contrast import count_pixels, photograph_masks
 from report.experiments.lemmas import check_lemmas
 from report.experiments.plan import Shard
+from report.experiments.strength import attack_case
 from report.training.assess import assess
 from report.training.recipes import DOUBTED_RECIPES, RECIPES
 from report.training.runs import IMAGES, make
@@ -55,8 +56,11 @@ def compute(shard: Shard) -> Arrays:
         records = kept.reset_index().assign(network=name)
     else:
         switch_off_tf32()
-        classifier, metrics = classifier_of(shard), () if shard.experiment == "strength" else METRICS
-        records, pictures, provenance["warnings"] = attack_images(shard, classifier, x, y, metrics)
+        classifier = classifier_of(shard)
+        if shard.experiment == "strength":
+            records, provenance["passes"] = attack_case(shard, classifier, x, y)
+        else:
+            records, pictures, provenance["warnings"] = attack_images(shard, classifier, x, y)
         weights = classifier.model.state_dict().values()
         provenance["weights_sha256"] = _digest(tensor.cpu().numpy() for tensor in weights)
         provenance["device"] = describe_device(classifier.device)

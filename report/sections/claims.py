@@ -4,14 +4,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import pandas as pd
+
 from art_ext.models import NASNET
 from report.experiments.contrast import FLOW_PIXELS
 from report.experiments.lemmas import ROUNDING
 from report.wording import count, digits, percent
 
-HOLDS, CORRECTED, FAILS, NOT_TESTED = "holds", "holds with a correction", "fails", "not tested"
+HOLDS, CORRECTED, FAILS = "holds", "holds with a correction", "fails"
 # The supplement says "a large fraction" and gives no number.
 LARGE_SHARE = 0.25
+# Nor does it give one for "imperceivable". This is a median 1 - SSIM.
+UNSEEN = 0.01
 
 
 @dataclass(frozen=True)
@@ -102,7 +106,6 @@ def on_attacks(facts: Mapping[str, Any], imagenet_model: str) -> list[Claim]:
     accuracy, galleries = facts["accuracy"], facts["galleries"]
     cifar10 = galleries["cifar10_broken"].to_numpy()
     imagenet = galleries["imagenet_broken"][galleries["imagenet_threats"]]
-    quiet = facts["distortion"]["imagenet"].loc["δ", "one_minus_ssim_median"]
     stand_in = "" if imagenet_model == NASNET else " That network stands in for the paper's NASNet-A Mobile."
     return [
         Claim(
@@ -129,12 +132,21 @@ def on_attacks(facts: Mapping[str, Any], imagenet_model: str) -> list[Claim]:
             f"{galleries['imagenet_correct']} photographs that {imagenet_model} gets right, by threat.{stand_in}",
             verdict(imagenet.min() > 0),
         ),
-        Claim(
-            "imperceptible",
-            "distortion",
-            "Changes that nobody can perceive suffice to fool an undefended ImageNet network.",
-            f"No person was asked. Under δ, the median 1 - SSIM is {digits(quiet['paper'], 2)} for the paper's "
-            f"optimiser and {digits(quiet['search'], 2)} for our search.",
-            NOT_TESTED,
-        ),
+        on_visibility(facts["distortion"]["imagenet"]["one_minus_ssim_median"]),
     ]
+
+
+def on_visibility(medians: pd.Series) -> Claim:
+    """:param medians: Of 1 - SSIM on ImageNet, by threat and method."""
+    by_method = medians.drop("affine", level="attack").unstack()
+    paper, least = by_method["paper"], by_method.get("ssim", by_method["search"])
+    return Claim(
+        "imperceptible",
+        "distortion",
+        "Changes that nobody can perceive suffice to fool an undefended ImageNet network.",
+        f"No person was asked: we take a median 1 - SSIM under {UNSEEN} as imperceptible. Over the {len(least)} "
+        f"threats with a δ or a flow, the least visible attack has {digits(least.min(), 2)} to "
+        f"{digits(least.max(), 2)}. The paper's optimiser has {digits(paper.min(), 2)} to {digits(paper.max(), 2)}, "
+        f"and is under the threshold for {(paper < UNSEEN).sum()} of them.",
+        verdict((paper < UNSEEN).all(), corrected=(least < UNSEEN).all()),
+    )

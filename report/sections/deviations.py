@@ -3,45 +3,42 @@
 import pandas as pd
 
 from art_ext.attacks.named import PAPER_DEGREES, PAPER_EPS_LEVELS
-from art_ext.steppers.paper import MAX_STEPS, MIN_STEPS
+from art_ext.steppers.paper import MAX_STEPS, MIN_STEPS, SMOOTHING_REACH
 from art_ext.threats import Flow, Stage
 from art_ext.threats.flow import grid_unit
 from report import captions
 from report.evidence import Evidence
 from report.exhibits import Section, TableExhibit
-from report.store import COMMITTED
 from report.wording import NETWORKS, count, digits, span
-
-LIBRARY_CHECK = COMMITTED / "paper_library.csv"
 
 
 def section(evidence: Evidence) -> Section:
-    records = pd.read_csv(LIBRARY_CHECK)
-    correct = records[records["clean_correct"]]
-    keys = ["network", "threat", "implementation"]
-    outcome = correct.groupby(keys, sort=False)["success"].agg(correct="size", broken="sum")
-    medians = correct[correct["success"]].groupby(keys)[["dissimilarity", "l2"]].median()
-    data = outcome.join(medians).reset_index()
+    records = evidence.records("library")
+    data = pd.DataFrame(
+        {"network": network, "attack": threat, **beside_the_library(own)}
+        for (network, threat), own in records.groupby(["network", "attack"], sort=False)
+    )
     cells = pd.DataFrame(
         {
             "Network": data["network"].map(NETWORKS),
-            "Threat": data["threat"],
-            "Implementation": data["implementation"],
+            "Threat": data["attack"],
             "Correct": data["correct"].map(count),
-            "Broken": data["broken"].map(count),
-            "Median 1 - SSIM": data["dissimilarity"].map(digits),
-            "Median L2": data["l2"].map(digits),
+            "Broken": data["broken"].map(count) + " / " + data["library_broken"].map(count),
+            "By both": data["images"].map(count),
+            "Median 1 - SSIM": data["dissimilarity"].map(digits) + " / " + data["library_dissimilarity"].map(digits),
+            "Ratio": (data["dissimilarity"] / data["library_dissimilarity"]).map("{:.2f}".format),
         }
     )
     caption = (
-        "Our version of the paper's optimiser (art_ext) beside the authors' library (mister_ed), with the same "
-        f"settings and the published ResNet-32 networks, on CIFAR-10 test images {span(records['image'])}. "
-        "Correct counts the images that are right when "
-        "clean, and Broken those of them that the attack makes wrong. Medians are over the broken images, and L2 is "
-        f"for pixels between 0 and 1. {captions.threats(affine=False)} {captions.SSIM} {captions.defended()}"
+        "Our version of the paper's optimiser beside the authors' library, mister_ed, with the same settings, on "
+        f"ResNet-32 networks and CIFAR-10 test images {span(records['image'])} as one batch. Cells read ours / the "
+        "library's. Correct counts the images that are right when clean, and Broken those of them that the attack "
+        "makes wrong. Medians are over the images that both break, and Ratio is ours over the library's. "
+        f"{captions.threats(affine=False)} {captions.SSIM} {captions.defended(evidence.retrained)}"
     )
     facts = {
-        "library": data.set_index(keys),
+        "library": data,
+        "smoothing_steps": round(SMOOTHING_REACH / Stage.paper_rate),
         "levels": PAPER_EPS_LEVELS,
         "degrees": PAPER_DEGREES,
         "pixels": {side: captions.flow_pixels(side) for side in (captions.CIFAR10_SIDE, captions.IMAGENET_SIDE)},
@@ -49,4 +46,18 @@ def section(evidence: Evidence) -> Section:
         "steps": (MIN_STEPS, MAX_STEPS),
         "rates": (Stage.paper_rate, Flow.paper_rate),
     }
-    return Section([TableExhibit("table-paper-library", caption, cells, data, labels=3)], facts)
+    return Section([TableExhibit("table-paper-library", caption, cells, data, labels=2)], facts)
+
+
+def beside_the_library(records: pd.DataFrame) -> dict[str, float]:
+    correct = records[records["clean_prediction"] == records["label"]]
+    broken = correct[correct["success"]].pivot(index="image", columns="method", values="ssim")
+    both = 1 - broken.dropna()
+    return {
+        "correct": correct["image"].nunique(),
+        "broken": broken["paper"].count(),
+        "library_broken": broken["library"].count(),
+        "images": len(both),
+        "dissimilarity": both["paper"].median(),
+        "library_dissimilarity": both["library"].median(),
+    }

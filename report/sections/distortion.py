@@ -1,5 +1,6 @@
 """The distortion tables: how visible the successful attacks are."""
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -8,7 +9,7 @@ from art_ext.evaluation import summarise
 from report import captions
 from report.evidence import Evidence, where
 from report.exhibits import Exhibit, FigureExhibit, Section, TableExhibit
-from report.experiments.plan import COMBINATION, EQUAL_STEPS, FOCUS_NETWORK, THREATS
+from report.experiments.plan import COMBINATION, FOCUS_NETWORK, THREATS
 from report.style import PAGE_WIDTH
 from report.wording import METHODS, NETWORKS, count, digits, estimate, listing, span
 
@@ -27,31 +28,38 @@ MEDIANS = (
 
 def section(evidence: Evidence) -> Section:
     paper, search = evidence.records("paper"), evidence.records("accuracy")
-    records = pd.concat(
-        [
-            paper,
-            search[search["image"].isin(paper["image"])],
-            evidence.records("least_visible"),
-            evidence.records("tradeoff", method="lpips"),
-        ]
-    )
-    cifar10, imagenet = _summaries(records), _summaries(evidence.records("imagenet"))
+    records = pd.concat([paper, search[search["image"].isin(paper["image"])], evidence.records("least_visible")])
+    photos = evidence.records("photos")
+    cifar10, imagenet = _summaries(records), _summaries(photos)
     exhibits: list[Exhibit] = [_figure(where(records, network=FOCUS_NETWORK))]
     for network, name in TABLE_NAMES.items():
         subject = f"the {NETWORKS[network]} ResNet-32, on CIFAR-10 test images {span(paper['image'])}"
         subject += _correct(where(paper, network=network))
         subject += "" if network == "normal" else f" {captions.defended(evidence.retrained)}"
         exhibits.append(_table(name, subject, where(cifar10, network=network)))
-    subject = f"{evidence.imagenet_model}, on the first {imagenet['images'].max()} packaged ImageNet photographs"
-    subject += _correct(evidence.records("imagenet"))
+    least = where(photos, method="ssim")
+    subject = f"{evidence.photos_model}, on the first {photos['image'].nunique()} {captions.PHOTOS}{_correct(photos)}"
+    subject += f" The least visible attack takes the first {least['image'].nunique()}{_correct(least)}"
     exhibits.append(_table("table-distortion-imagenet", subject, imagenet, captions.IMAGENET_SIDE))
     facts = {
         "cifar10": cifar10.set_index(["network", "attack", "method"]).sort_index(),
         "imagenet": imagenet.set_index(["attack", "method"]).sort_index(),
         "count": paper["image"].nunique(),
-        "lpips_steps": EQUAL_STEPS,
+        "photos": photos["image"].nunique(),
+        "windows": _windows(pd.concat([cifar10, imagenet])),
     }
     return Section(exhibits, facts)
+
+
+def _windows(summaries: pd.DataFrame) -> dict[str, float]:
+    """What the authors' SSIM changes: each row's median, and which of two threats is the quieter under one attack."""
+    columns = ["one_minus_ssim_median", "one_minus_ssim_uniform_median"]
+    rows, pairs, swapped = summaries.dropna(subset=columns), 0, 0
+    for _, own in rows.groupby(["network", "method"]):
+        ours, theirs = (np.subtract.outer(*[own[column].to_numpy()] * 2) for column in columns)
+        pairs, swapped = pairs + np.sum(ours > 0), swapped + np.sum((ours > 0) & (theirs < 0))
+    ratio = rows[columns[1]] / rows[columns[0]]
+    return {"least": ratio.min(), "most": ratio.max(), "pairs": pairs, "swapped": swapped}
 
 
 def _correct(records: pd.DataFrame) -> str:
@@ -80,6 +88,7 @@ def _table(name: str, subject: str, data: pd.DataFrame, side: int = captions.CIF
             "Broken": count(row["count"]),
             "LPIPS (VGG) × 1000": estimate(row, "lpips_vgg_median", thousandths),
             "(1 - SSIM) × 1000": estimate(row, "one_minus_ssim_median", thousandths),
+            "Same, 7 x 7": thousandths(row.get("one_minus_ssim_uniform_median", np.nan)),
             "L2": digits(row["l2_median"]),
             "L∞": digits(255 * row["linf_median"]),
         }
@@ -87,7 +96,7 @@ def _table(name: str, subject: str, data: pd.DataFrame, side: int = captions.CIF
     ]
     methods = ["paper", "search"] + ["least"] * ("ssim" in set(data["method"]))
     caption = (
-        f"Distortion of successful attacks on {subject} {MEDIANS} {captions.SSIM} "
+        f"Distortion of successful attacks on {subject} {MEDIANS} {captions.SSIM} {captions.UNIFORM} "
         f"{captions.LPIPS} {captions.threats(side)} {captions.methods(*methods)} {captions.RECONSTRUCTION}"
     )
     return TableExhibit(name, caption, pd.DataFrame(rows), data, labels=2)

@@ -13,22 +13,20 @@ from art_ext.models import NASNET
 from report import captions
 from report.evidence import Evidence, where
 from report.exhibits import Exhibit, FigureExhibit, Section, TableExhibit
-from report.experiments.attacks import IMAGENET_GALLERY_THREATS, picture_key
-from report.experiments.plan import GALLERY_NETWORKS, THREATS
+from report.experiments.attacks import picture_key
+from report.experiments.plan import GALLERY_NETWORKS, IMAGENET_GALLERY_THREATS, THREATS
 from report.store import Experiment
 from report.style import PAGE_WIDTH
 from report.wording import NETWORKS, listing
 
 CIFAR10_NAMES = ("fig4-cifar10-undefended", "fig5-cifar10-delta-trained", "fig6-cifar10-delta-stadv-trained")
 IMAGENET_NAMES = ("fig7-imagenet", "fig8-imagenet-continued")
-CIFAR10_COLUMNS, IMAGENET_COLUMNS = 12, 4
+CIFAR10_COLUMNS, IMAGENET_COLUMNS = 12, 2
 CIFAR10_MAGNIFICATION, IMAGENET_MAGNIFICATION = 5, 10
 LEGEND = (
-    "Each column is one image, and labels are the network's predictions. Our version of the paper's optimiser made "
-    "each image, except that an asterisk marks one from our search where that optimiser failed. A frame and a cross "
-    "mark an image that resisted both. The images were chosen for their successes, so they do not show success rates. "
-    "Where there is a flow, our version leaves more visible changes than the authors' library did in a comparison on "
-    "CIFAR-10."
+    "Labels are the network's predictions. Where our version of the paper's optimiser failed, an asterisk marks an "
+    "image from our search instead. A frame and a cross mark a failed attack. The images were chosen for their "
+    "successes, so they do not show success rates."
 )
 
 
@@ -41,7 +39,8 @@ def section(evidence: Evidence) -> Section:
         cells = shown_cells(where(cifar10.records, network=network), THREATS)
         caption = (
             f"CIFAR-10 test images against the {NETWORKS[network]} ResNet-32. Top: the originals and a row per threat. "
-            f"Bottom: the differences, magnified {CIFAR10_MAGNIFICATION} times around mid-grey. {captions.threats()}"
+            f"Bottom: the differences, magnified {CIFAR10_MAGNIFICATION} times around mid-grey. Each column is one "
+            f"image, attacked by the paper's optimiser. {captions.threats()}"
         )
         caption += "" if network == "normal" else f" {defended}"
         images = ranking(cells)[:CIFAR10_COLUMNS]
@@ -53,22 +52,24 @@ def section(evidence: Evidence) -> Section:
         caption = (
             f"ImageNet photographs against the undefended {evidence.imagenet_model}{stand_in}. Left: the originals "
             f"and a row per threat. Right: the differences, magnified {IMAGENET_MAGNIFICATION} times around mid-grey. "
-            f"{captions.threats(captions.IMAGENET_SIDE)}"
+            "Each photograph has a column for the paper's optimiser, and beside it one for the least visible attack, "
+            f"which minimises 1 - SSIM. {captions.SSIM} {captions.threats(captions.IMAGENET_SIDE)}"
         )
         options = {"magnify": IMAGENET_MAGNIFICATION, "side_by_side": True}
         exhibits.append(_gallery(name, caption, imagenet, cells, images, imagenet_classes(), heavy=True, **options))
 
+    photos = where(evidence.records("photos"), method="paper")
     facts = {
         "cifar10_samples": cifar10.records["image"].nunique(),
         "cifar10_columns": CIFAR10_COLUMNS,
         "imagenet_samples": imagenet.records["image"].nunique(),
         "imagenet_shown": len(ranked),
         "cifar10_broken": _broken(where(cifar10.records, method="paper")),
-        "imagenet_broken": _broken(where(imagenet.records, method="paper")).loc[evidence.imagenet_model],
-        "imagenet_correct": outcomes(where(imagenet.records, method="paper", attack=THREATS[0]))["correct"].sum(),
+        "imagenet_broken": _broken(photos).loc[evidence.photos_model],
+        "imagenet_correct": outcomes(where(photos, attack=THREATS[0]))["correct"].sum(),
         "imagenet_threats": list(IMAGENET_GALLERY_THREATS),
     }
-    return Section([*exhibits, _successes(pd.concat([cifar10.records, imagenet.records]), defended)], facts)
+    return Section([*exhibits, _successes(pd.concat([cifar10.records, photos]), defended)], facts)
 
 
 def _successes(records: pd.DataFrame, defended: str) -> TableExhibit:
@@ -90,8 +91,9 @@ def _successes(records: pd.DataFrame, defended: str) -> TableExhibit:
         for network, own in data.groupby("network", sort=False)
     ]
     caption = (
-        "Successes of our version of the paper's optimiser on the sample images behind Figures 4 to 8. The first rows "
-        "are ResNet-32 networks on CIFAR-10, and the last is on ImageNet. Correct counts the images that are right "
+        "Successes of our version of the paper's optimiser against the networks of Figures 4 to 8. The first rows "
+        f"are ResNet-32 networks on CIFAR-10's first test images, and the last is on {captions.PHOTOS}. Correct counts "
+        "the images that are right "
         f"when clean, and each threat's column those of them that it breaks. {captions.threats()} On ImageNet, flow "
         f"and shift may reach {captions.flow_pixels(captions.IMAGENET_SIDE)} px. {defended}"
     )
@@ -136,13 +138,25 @@ def _gallery(
     **options: Any,
 ) -> FigureExhibit:
     network = cells["network"].iloc[0]
-    rows = {str(threat): row.set_index("image").loc[images] for threat, row in cells.groupby("attack", sort=False)}
-    originals = experiment.pictures[picture_key(network, "original")][images]
+    places = np.searchsorted(np.unique(experiment.records["image"]), images)
+    least = where(experiment.records, method="ssim")
+    # For each attack that gets a column: its records, the ending of its pictures' keys, and its label.
+    sources = [(cells, "", " (paper's)"), (least, "/ssim", " (least visible)")] if len(least) else [(cells, "", "")]
+    originals = experiment.pictures[picture_key(network, "original")][places].repeat(len(sources), 0)
+    rows, changes = {}, {}
+    for threat in cells["attack"].unique():
+        tables = [where(own, attack=threat).set_index("image").loc[images] for own, _, _ in sources]
+        pictures = [experiment.pictures[picture_key(network, threat + ending)][places] for _, ending, _ in sources]
+        rows[threat] = pd.concat(tables).loc[images]
+        changes[threat] = np.stack(pictures, 1).reshape(originals.shape)
+    suffixes = [label for _, _, label in sources] * len(images)
     figure = plots.gallery(
         originals,
-        {threat: originals + experiment.pictures[picture_key(network, threat)][images] for threat in rows},
+        {threat: originals + change for threat, change in changes.items()},
         success={threat: row["success"].to_numpy() for threat, row in rows.items()},
-        labels=[classes[label] for label in rows[THREATS[0]]["clean_prediction"]],
+        labels=[
+            classes[label] + end for label, end in zip(rows[THREATS[0]]["clean_prediction"], suffixes, strict=True)
+        ],
         predictions={threat: [classes[label] for label in row["prediction"]] for threat, row in rows.items()},
         marks={threat: (row["method"] == "search").to_numpy() for threat, row in rows.items()},
         clip_values=(0, 255),

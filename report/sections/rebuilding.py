@@ -54,7 +54,7 @@ def section(evidence: Evidence) -> Section:
 def _cost(experiment: Experiment) -> dict[str, object]:
     shards = experiment.shards.values()
     return {
-        "device": ", ".join(dict.fromkeys(shard["device"] for shard in shards)),
+        "device": ", ".join(dict.fromkeys(shard["device"].partition(" (")[0] for shard in shards)),
         "seconds": sum(shard["seconds"] for shard in shards),
         **experiment.records.reindex(columns=PASS_COLUMNS).sum().to_dict(),
     }
@@ -69,4 +69,4 @@ def _scale(evidence: Evidence, profile: str) -> pd.Series:
         name: sum(shard["settings"]["stop"] - shard["settings"]["start"] for shard in experiment.shards.values())
         for name, experiment in evidence.experiments.items()
     }
-    return pd.Series(planned) / pd.Series(stored)
+    return pd.Series({name: planned[name] / images for name, images in stored.items()})

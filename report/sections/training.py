@@ -1,7 +1,6 @@
 """The networks that `make train` made: how they learned, what they withstand and what that cost."""
 
 import json
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,34 +8,21 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from art_ext.attacks.named import PAPER_EPS_LEVELS
+from art_ext import __version__
 from art_ext.evaluation.intervals import wilson_interval
 from report import captions
 from report.columns import TRAINED_IDS
-from report.evidence import Evidence
+from report.evidence import FIRST_VERSION, Evidence
 from report.exhibits import FigureExhibit, Section, TableExhibit
 from report.experiments.plan import THREATS
 from report.store import COMMITTED
 from report.style import GREY, PAGE_WIDTH
 from report.training import FORMAT_VERSION
-from report.training.assess import CLEAN, DOUBTS, START_CLEAN, START_TRAINED, TRAINED
-from report.training.recipes import VALIDATION_IMAGES
-from report.wording import NETWORKS, count, estimate, listing, points, span
+from report.training.assess import CLEAN, DELTA_DOUBTED, DOUBTS, START_CLEAN, START_TRAINED, TRAINED
+from report.training.recipes import REPORTED_RECIPES, VALIDATION_IMAGES
+from report.wording import MISSING, NETWORKS, count, estimate, listing, points, span
 
-NAMES = {
-    "delta": "paper's δ",
-    "stadv_delta": "paper's δ+StAdv",
-    "half_budget": "half budget",
-    "full_attacked": "full budget",
-    "full_trades": "full, TRADES",
-}
-DOUBTED = "half_budget"
 CONSTANT_ACCURACY = 1 / 10
-LEGEND = (
-    "We trained all five networks: paper's δ and paper's δ+StAdv against those threats by the paper's recipe, half "
-    "budget against δ+StAdv with both budgets halved, and the last two against δ+StAdv in full, on attacked images "
-    "only or with the TRADES loss."
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,16 +33,19 @@ class Run:
     device: str
     history: pd.DataFrame
     kept: pd.DataFrame
-    warm_up: dict[str, Any] | None
-    """The recipe that ran before this one, if any."""
+    version: str
 
     @classmethod
     def read(cls, folder: Path, name: str) -> "Run":
         record = _record(folder, name)
         kept = pd.read_csv(folder / f"{name}.csv", index_col="image")
-        after = record["recipe"].get("after")
-        warm_up = _record(folder, after)["recipe"] if after else None
-        return cls(record["recipe"], record["device"], history(folder, name), kept, warm_up)
+        version = record.get("versions", {}).get("art_ext", FIRST_VERSION)
+        return cls(record["recipe"], record["device"], history(folder, name), kept, version)
+
+    @property
+    def threat(self) -> str:
+        name, share = "δ+StAdv" if self.recipe["flow"] else "δ", self.recipe["budget_share"]
+        return name if share == 1 else f"{name} at {share:.0%} of the budgets"
 
     @property
     def minutes(self) -> float:
@@ -73,7 +62,7 @@ class Run:
 def history(folder: Path, name: str) -> pd.DataFrame:
     """A row per epoch, counted from the published network. Each is measured under its own recipe's threat."""
     record = _record(folder, name)
-    own = pd.DataFrame(record["history"]).assign(recipe=name)
+    own = pd.DataFrame(record["history"]).assign(recipe=name, budget_share=record["recipe"].get("budget_share"))
     if not record["recipe"].get("after"):
         return own
     earlier = history(folder, record["recipe"]["after"])
@@ -81,34 +70,38 @@ def history(folder: Path, name: str) -> pd.DataFrame:
 
 
 def read_runs(results: Path) -> tuple[dict[str, Run], list[str]]:
-    """Each run from ``results/training`` or else the committed one, and the names of those that fell back."""
+    """Each run in ``results/training`` and the committed ones that it lacks, and the names of the latter."""
     own = results / "training"
-    absent = [name for name in NAMES if not (own / f"{name}.json").is_file()]
-    for name in NAMES:
+    absent = [name for name in REPORTED_RECIPES if not (own / f"{name}.json").is_file()]
+    for name in REPORTED_RECIPES:
         if name not in absent and not (own / f"{name}.csv").is_file():
             raise ValueError(f"{own} has no {name}.csv. Run `make train` for {name} again, with --assess.")
-    runs = {name: Run.read(COMMITTED / "training" if name in absent else own, name) for name in NAMES}
-    if not set(DOUBTS) <= set(runs[DOUBTED].kept):
-        raise ValueError(f"{own / DOUBTED}.csv lacks the further attacks. Run `make train` again, with --doubt.")
-    return runs, absent
+    names = dict.fromkeys([*REPORTED_RECIPES, *sorted(path.stem for path in own.glob("*.csv"))])
+    return {name: Run.read(COMMITTED / "training" if name in absent else own, name) for name in names}, absent
 
 
 def section(evidence: Evidence) -> Section:
     runs, absent = read_runs(evidence.folder)
     accuracies = pd.concat({name: run.accuracies() for name, run in runs.items()}, names=["network", "attack"])
-    doubted = runs[DOUBTED].kept
+    older = {name: run.version for name, run in runs.items() if run.version != __version__}
+    legend = (
+        "Each network is named after its recipe in make train. Their own threats, which they were trained against, "
+        f"are {listing(f'{run.threat} for {name}' for name, run in runs.items())}."
+    )
+    if older:
+        legend += f" Version {listing(sorted(set(older.values())))} of art_ext trained and attacked {listing(older)}."
+    doubts = _doubts(runs)
     facts = {
         "accuracy": accuracies["accuracy"].unstack(),
-        "full": {name: accuracies.loc[name, TRAINED] for name in ("stadv_delta", "full_attacked", "full_trades")},
+        "own": accuracies.xs(TRAINED, level="attack"),
         "runs": runs,
-        "warm_up": runs[DOUBTED].warm_up,
-        "committed": [NAMES[name] for name in absent],
+        "committed": absent,
+        "older": older,
         "constant": CONSTANT_ACCURACY,
-        "guessing_loss": -math.log(CONSTANT_ACCURACY),
-        "after_doubts": doubted[list(DOUBTS)].all(axis=1).mean(),
+        "most_lost": ((doubts["survivors"] - doubts["after_all"]) / doubts["images"]).max(),
     }
-    exhibits = [_accuracy_table(runs, accuracies), _cost_table(runs), _doubt_table(runs[DOUBTED])]
-    return Section([*exhibits, _curves(runs)], facts)
+    tables = [_accuracy_table(runs, accuracies, legend), _cost_table(runs, legend), _doubt_table(doubts, legend)]
+    return Section([*tables, _curves(runs, legend)], facts)
 
 
 def _record(folder: Path, name: str) -> dict[str, Any]:
@@ -118,29 +111,30 @@ def _record(folder: Path, name: str) -> dict[str, Any]:
     return record
 
 
-def _accuracy_table(runs: dict[str, Run], accuracies: pd.DataFrame) -> TableExhibit:
+def _accuracy_table(runs: dict[str, Run], accuracies: pd.DataFrame, legend: str) -> TableExhibit:
     labels = {CLEAN: "none", TRAINED: "its own", **{threat: threat for threat in THREATS}}
     rows = [
-        {"Threat": label, **{NAMES[name]: estimate(accuracies.loc[name, attack], "accuracy", points) for name in runs}}
+        {"Threat": label, **{name: estimate(accuracies.loc[name, attack], "accuracy", points) for name in runs}}
         for attack, label in labels.items()
     ]
-    rows.append({"Threat": "test images", **{NAMES[name]: span(run.kept.index) for name, run in runs.items()}})
+    rows.append({"Threat": "test images", **{name: span(run.kept.index) for name, run in runs.items()}})
     caption = (
         "Accuracy in per cent of ResNet-32 networks (columns) by threat (rows) under our search, with 95% Wilson "
-        f"intervals, out of the CIFAR-10 test images in the last row. {captions.ACCURACY} {LEGEND} A network's own "
-        f"threat is the one it was trained against. The named threats are at the full budgets. {captions.threats()}"
+        f"intervals, out of the CIFAR-10 test images in the last row. {captions.ACCURACY} {legend} "
+        f"The named threats are at the full budgets. {captions.threats()}"
     )
     data = accuracies.rename(index=TRAINED_IDS, level="network").reset_index()
     return TableExhibit("table-training-accuracy", caption, pd.DataFrame(rows), data[data["attack"].isin(list(labels))])
 
 
-def _cost_table(runs: dict[str, Run]) -> TableExhibit:
+def _cost_table(runs: dict[str, Run], legend: str) -> TableExhibit:
     shares = {"clean_before": START_CLEAN, "clean": CLEAN, "robust_before": START_TRAINED, "robust": TRAINED}
     data = pd.DataFrame(
         {
             "network": name,
             "start": run.recipe["start"],
             "epochs": run.history["epoch"].max(),
+            **{key: run.recipe.get(key, 0) for key in ("attack_steps", "clean_share", "focus")},
             "minutes": run.minutes,
             "device": run.device,
             **{key: run.kept[column].mean() for key, column in shares.items()},
@@ -149,9 +143,12 @@ def _cost_table(runs: dict[str, Run]) -> TableExhibit:
     )
     cells = pd.DataFrame(
         {
-            "Network": data["network"].map(NAMES),
-            "Started from": data["start"].map(NETWORKS),
+            "Network": data["network"],
+            "Start": data["start"].map(NETWORKS),
             "Epochs": data["epochs"].map(count),
+            "Steps": data["attack_steps"].map(count),
+            "Clean share": data["clean_share"].map("{:g}".format),
+            "Focus": data["focus"].map("{:g}".format),
             "Minutes": data["minutes"].map(count),
             "Clean (%)": data["clean_before"].map(points) + " to " + data["clean"].map(points),
             "Own threat (%)": data["robust_before"].map(points) + " to " + data["robust"].map(points),
@@ -161,47 +158,58 @@ def _cost_table(runs: dict[str, Run]) -> TableExhibit:
         "What training gained and cost: accuracy before and after, on the same test images. Epochs and minutes include "
         f"any warm-up and leave out validation. Device: {', '.join(data['device'].unique())}. Other work may have "
         "shared the machine, so the minutes do not compare recipes. "
-        f"{LEGEND} Own threat is the one that a network was trained against, under our search. Accuracy is out of "
+        f"Steps, Clean share and Focus are the trainer's settings after any warm-up. {legend} Accuracy is out of "
         f"{listing(count(len(run.kept)) for run in runs.values())} CIFAR-10 test images, row by row. "
         f"{captions.threats(affine=False)}"
     )
     return TableExhibit("table-training-cost", caption, cells, data.replace({"network": TRAINED_IDS}))
 
 
-def _doubt_table(run: Run) -> TableExhibit:
-    kept, share = run.kept, run.recipe["budget_share"]
-    left = kept[[TRAINED, *DOUBTS]].assign(together=kept[list(DOUBTS)].all(axis=1)).sum()
-    labels = {TRAINED: "default search", "together": "all of these"}
-    labels |= {f"transfer from {name}": f"transfer from the {label} network" for name, label in NETWORKS.items()}
-    data = pd.DataFrame({"attack": left.index, "images": len(kept), "survivors": left.to_numpy()})
-    cells = pd.DataFrame(
-        {
-            "Attack": data["attack"].replace(labels),
-            "Survivors": data["survivors"].map(count),
-            "Accuracy (%)": (data["survivors"] / len(kept)).map(points),
-            "Points lost": ((left[TRAINED] - data["survivors"]) / len(kept)).map(points),
-        }
-    )
+def _doubts(runs: dict[str, Run]) -> pd.DataFrame:
+    rows = []
+    for name, run in runs.items():
+        kept, keys = run.kept, {"network": name, "images": len(run.kept)}
+        if set(DOUBTS) <= set(kept):
+            further = [column for column in kept if column not in (START_CLEAN, START_TRAINED, DELTA_DOUBTED, *THREATS)]
+            left = {"after_longer": DOUBTS[:1], "after_transfer": DOUBTS[1:], "after_all": further}
+            counts = {key: kept[list(columns)].all(axis=1).sum() for key, columns in left.items()}
+            rows.append(keys | {"attack": TRAINED, "survivors": kept[TRAINED].sum(), **counts})
+        if DELTA_DOUBTED in kept:
+            rows.append(keys | {"attack": "δ", "survivors": kept["δ"].sum(), "after_all": kept[DELTA_DOUBTED].sum()})
+    columns = ["network", "attack", "images", "survivors", "after_longer", "after_transfer", "after_all"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _doubt_table(data: pd.DataFrame, legend: str) -> TableExhibit:
+    titles = {
+        "survivors": "Default search",
+        "after_longer": "Ten times max_iter",
+        "after_transfer": "Transfer",
+        "after_all": "All together",
+    }
+    shares = {
+        title: (data[column] / data["images"]).map(points, na_action="ignore").fillna(MISSING)
+        for column, title in titles.items()
+    }
+    labels = {"Network": data["network"], "Threat": data["attack"].replace(TRAINED, "its own")}
+    cells = pd.DataFrame({**labels, "Images": data["images"].map(count), **shares})
     caption = (
-        "Other attacks on the survivors of the default search, for the network trained at half the budget, on CIFAR-10 "
-        f"test images {span(kept.index)}. Transferred examples are made on the published networks, with no early stop. "
-        "A survivor is right when clean and after both attacks, and points lost are against the default search. The "
-        f"threat adds at most {share * PAPER_EPS_LEVELS:g}/255 to each pixel and moves it at most "
-        f"{share * captions.flow_pixels(captions.CIFAR10_SIDE):g} px per axis. max_iter is the limit on gradient steps."
+        "Accuracy in per cent on CIFAR-10 test images after the default search, and after further attacks on its "
+        "survivors. max_iter is the limit on gradient steps. Transferred examples are made on four published "
+        f"networks, with no early stop. {legend} {captions.threats(affine=False)}"
     )
-    return TableExhibit("table-training-doubts", caption, cells, data)
+    return TableExhibit("table-training-doubts", caption, cells, data.replace({"network": TRAINED_IDS}), labels=2)
 
 
-def _curves(runs: dict[str, Run]) -> FigureExhibit:
+def _curves(runs: dict[str, Run], legend: str) -> FigureExhibit:
     figure = Figure(figsize=(PAGE_WIDTH, 2.5), layout="constrained")
     clean, robust = figure.subplots(1, 2, sharex=True)
     tables = []
     for name, run in runs.items():
         # A warm-up at another budget would show another threat's accuracy under this one's name.
-        shared = run.warm_up and run.warm_up["budget_share"]
-        shown = run.history if shared == run.recipe["budget_share"] else run.history[run.history["recipe"] == name]
+        shown = run.history[run.history["budget_share"] == run.recipe["budget_share"]]
         for axes, column in ((clean, "clean_accuracy"), (robust, "robust_accuracy")):
-            axes.plot(shown["epoch"], 100 * shown[column], marker=".", label=NAMES[name])
+            axes.plot(shown["epoch"], 100 * shown[column], label=name)
         tables.append(shown[["recipe", "epoch", "loss", "clean_accuracy", "robust_accuracy"]].assign(network=name))
     robust.axhline(100 * CONSTANT_ACCURACY, color=GREY, linestyle=":", label="constant classifier")
     clean.set(xlabel="Epoch", ylabel="Clean accuracy (%)", ylim=(0, 100))
@@ -210,10 +218,10 @@ def _curves(runs: dict[str, Run]) -> FigureExhibit:
     figure.legend(*robust.get_legend_handles_labels(), loc="outside upper center", ncols=len(runs) + 1)
     caption = (
         f"Training curves on the first {VALIDATION_IMAGES} CIFAR-10 test images, which guided the choice of recipes. "
-        "The attack here is a short search, so the right panel is optimistic. The two full-budget runs branch from the "
-        f"warm-up of the half-budget run. {LEGEND} {captions.threats(affine=False)}"
+        "The attack here is a short search, so the right panel is optimistic. Epochs include any warm-up. "
+        f"{legend} {captions.threats(affine=False)}"
     )
-    ends = listing(f"{points(run.history['robust_accuracy'].iloc[-1])}% for {NAMES[n]}" for n, run in runs.items())
+    ends = listing(f"{points(run.history['robust_accuracy'].iloc[-1])}% for {n}" for n, run in runs.items())
     alt = f"Two line charts by epoch, of clean accuracy and of accuracy under attack. The second ends at {ends}."
     return FigureExhibit(
         "training-curves", caption, figure, pd.concat(tables).replace({"network": TRAINED_IDS}), alt=alt

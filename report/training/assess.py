@@ -65,7 +65,7 @@ def assess(network: PyTorchClassifier, recipe: Recipe, images: int, doubt: bool,
         )
     for name, attack in zip(DOUBTS, _doubting_attacks(network, threat), strict=True) if doubt else ():
         kept[name] = survivors(name, network, attack, kept[TRAINED])
-    if doubt and recipe.budget_share < 1:
+    if doubt and recipe.flow and recipe.budget_share < 1:
         kept[DELTA_DOUBTED] = kept["δ"]
         for name, attack in zip(DOUBTS, _doubting_attacks(network, DeltaAttack(network).threat_for(x)), strict=True):
             kept[DELTA_DOUBTED] = survivors(f"δ {name}", network, attack, kept[DELTA_DOUBTED])
