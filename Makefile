@@ -48,6 +48,7 @@ bench: ## Measure strength and speed beside other libraries (options in ARGS)
 	$(PYTHON) -m benchmarks.scale_out
 	$(PYTHON) -m benchmarks.study
 	$(PYTHON) -m benchmarks.training
+	$(PYTHON) -m benchmarks.training --short-run
 
 test: ## Run the tests
 	$(call install,-e ".[test]")
