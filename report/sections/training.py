@@ -169,10 +169,11 @@ def _doubts(runs: dict[str, Run]) -> pd.DataFrame:
     rows = []
     for name, run in runs.items():
         kept, keys = run.kept, {"network": name, "images": len(run.kept)}
-        if set(DOUBTS) <= set(kept):
+        if set(DOUBTS) & set(kept):
             further = [column for column in kept if column not in (START_CLEAN, START_TRAINED, DELTA_DOUBTED, *THREATS)]
             left = {"after_longer": DOUBTS[:1], "after_transfer": DOUBTS[1:], "after_all": further}
-            counts = {key: kept[list(columns)].all(axis=1).sum() for key, columns in left.items()}
+            tried = {key: list(columns) for key, columns in left.items() if set(columns) <= set(kept)}
+            counts = {key: kept[columns].all(axis=1).sum() for key, columns in tried.items()}
             rows.append(keys | {"attack": TRAINED, "survivors": kept[TRAINED].sum(), **counts})
         if DELTA_DOUBTED in kept:
             rows.append(keys | {"attack": "δ", "survivors": kept["δ"].sum(), "after_all": kept[DELTA_DOUBTED].sum()})
@@ -195,7 +196,7 @@ def _doubt_table(data: pd.DataFrame, legend: str) -> TableExhibit:
     cells = pd.DataFrame({**labels, "Images": data["images"].map(count), **shares})
     caption = (
         "Accuracy in per cent on CIFAR-10 test images after the default search, and after further attacks on its "
-        "survivors. max_iter is the limit on gradient steps. Transferred examples are made on four published "
+        "survivors. A dash means that there is no separate figure. max_iter is the limit on gradient steps. Transferred examples are made on four published "
         f"networks, with no early stop. {legend} {captions.threats(affine=False)}"
     )
     return TableExhibit("table-training-doubts", caption, cells, data.replace({"network": TRAINED_IDS}), labels=2)

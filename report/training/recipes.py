@@ -76,8 +76,7 @@ _FOCUSED = Recipe(
 )
 _HALF = replace(_FOCUSED, budget_share=0.5, epochs=34, cosine_epochs=60, focus=0.8)
 _FULL = replace(_FOCUSED, epochs=20, cosine_epochs=20, focus=1.0, ramp_epochs=1.0)
-# Five steps leave a flow's budget partly unused, and so small a network cannot fit shifted images under one.
-# So a warm-up is followed by longer attacks on images that are only mirrored.
+# A network can learn to outwit a short attack, so a warm-up is followed by longer ones.
 _FINISH = replace(_FOCUSED, shifts=False, flips=True, learning_rate=6e-3, attack_steps=8, focus=0.8)
 RECIPES = {
     "delta": replace(_FOCUSED, start="delta", flow=False, focus=0.5, epochs=12, cosine_epochs=12),
@@ -101,8 +100,7 @@ def _mirror(x: Tensor) -> Tensor:
 
 def _mirror_and_shift(x: Tensor) -> Tensor:
     count, _, height, width = x.shape
-    x = torch.where(torch.rand(count, 1, 1, 1, device=x.device) < 0.5, x.flip(3), x)
-    windows = pad(x, [SHIFT] * 4, "reflect").unfold(2, height, 1).unfold(3, width, 1)
+    windows = pad(_mirror(x), [SHIFT] * 4, "reflect").unfold(2, height, 1).unfold(3, width, 1)
     rows, columns = torch.randint(2 * SHIFT + 1, (2, count), device=x.device)
     return windows[torch.arange(count, device=x.device), :, rows, columns]
 
