@@ -5,7 +5,7 @@ import pandas as pd
 
 RUN_COLUMNS = ("network", "method", "attack", "delta_levels", "flow_pixels", "channels")
 OUTCOMES_ALLOWED = 1
-MEDIAN_TOLERANCE = 0.1
+MEDIAN_TOLERANCE = 0.03
 # A median of fewer images is one image's luck.
 FEWEST_FOR_A_MEDIAN = 10
 
@@ -45,7 +45,8 @@ def _run_differences(new: pd.DataFrame, old: pd.DataFrame) -> list[str]:
         return found
     broken = new["success"] & old["success"] & new["ssim"].notna() & old["ssim"].notna()
     if broken.sum() >= FEWEST_FOR_A_MEDIAN:
-        now, before = (1 - rows.loc[broken, "ssim"].median() for rows in (new, old))
-        if abs(now - before) > MEDIAN_TOLERANCE * before:
-            found.append(f"median 1 - SSIM is {now:.3g}, and {before:.3g} is stored")
+        # Image by image: rounding sends a few searches another way, and one of those may be the middle one.
+        ratio = ((1 - new.loc[broken, "ssim"]) / (1 - old.loc[broken, "ssim"])).median()
+        if abs(ratio - 1) > MEDIAN_TOLERANCE:
+            found.append(f"1 - SSIM is {ratio:.3g} times the stored one on the median image")
     return found

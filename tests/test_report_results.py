@@ -77,9 +77,9 @@ def test_flipped_outcomes_and_a_moved_median_are_noticed(evidence):
     def louder(factor):
         return stored.assign(ssim=1 - factor * (1 - stored["ssim"]))
 
-    assert differences(flipped(1), stored) == differences(louder(1.09), stored) == []
+    assert differences(flipped(1), stored) == differences(louder(1.02), stored) == []
     assert "2 of 50 outcomes" in differences(flipped(2), stored)[0]
-    assert "median" in differences(louder(1.11), stored)[0]
+    assert "median" in differences(louder(1.04), stored)[0]
     assert "no stored counterpart" in differences(stored, stored.head(49))[0]
 
 
