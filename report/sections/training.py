@@ -196,7 +196,8 @@ def _doubt_table(data: pd.DataFrame, legend: str) -> TableExhibit:
     cells = pd.DataFrame({**labels, "Images": data["images"].map(count), **shares})
     caption = (
         "Accuracy in per cent on CIFAR-10 test images after the default search, and after further attacks on its "
-        "survivors. A dash means that there is no separate figure. max_iter is the limit on gradient steps. Transferred examples are made on four published "
+        "survivors. A dash means that there is no separate figure. max_iter is the limit on gradient steps. "
+        "Transferred examples are made on four published "
         f"networks, with no early stop. {legend} {captions.threats(affine=False)}"
     )
     return TableExhibit("table-training-doubts", caption, cells, data.replace({"network": TRAINED_IDS}), labels=2)
