@@ -35,23 +35,25 @@ def ours(threat: Threat, **options: Any) -> Fit:
     return fit
 
 
+def trainable(name: str, rate: float, device_type: str = "gpu") -> PyTorchClassifier:
+    """A published network, with SGD at a momentum of 0.9."""
+    network = cifar10_classifier(name)
+    optimizer = torch.optim.SGD(network.model.parameters(), rate, 0.9)
+    options = {"clip_values": network.clip_values, "preprocessing": network.preprocessing, "device_type": device_type}
+    return PyTorchClassifier(network.model, network.loss, network.input_shape, 10, optimizer, **options)
+
+
 def step_seconds(fit: Fit, batches: int, batch_size: int, steps: int) -> float:
     """The median processor time from one weight update to the next, which leaves out setting up and validation."""
-    network, updates = cifar10_classifier("delta"), []
-    optimizer = torch.optim.SGD(network.model.parameters(), 1e-3, 0.9)
-    optimizer.register_step_post_hook(lambda *_: updates.append(time.process_time()))
-    options = {"clip_values": network.clip_values, "preprocessing": network.preprocessing, "device_type": "cpu"}
-    classifier = PyTorchClassifier(network.model, network.loss, network.input_shape, 10, optimizer, **options)
+    classifier, updates = trainable("delta", 1e-3, "cpu"), []
+    classifier.optimizer.register_step_post_hook(lambda *_: updates.append(time.process_time()))
     fit(classifier, *load_cifar10("train", (batches + 1) * batch_size), batch_size, steps)
     return float(np.median([later - earlier for earlier, later in pairwise(updates)]))
 
 
 def short_run() -> None:
     """What the trainer's defaults gain in two epochs on 10,000 images, against half of δ+StAdv."""
-    network, threat, rows = cifar10_classifier("stadv_delta"), (Delta(EPS) >> Flow(PIXELS)) * 0.5, []
-    optimizer = torch.optim.SGD(network.model.parameters(), 3e-3, 0.9)
-    options = {"clip_values": network.clip_values, "preprocessing": network.preprocessing}
-    classifier = PyTorchClassifier(network.model, network.loss, network.input_shape, 10, optimizer, **options)
+    classifier, threat, rows = trainable("stadv_delta", 3e-3), (Delta(EPS) >> Flow(PIXELS)) * 0.5, []
     x, y = (values[5000:] for values in load_cifar10(count=6000))
     for epochs in (0, 2):
         if epochs:

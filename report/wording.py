@@ -11,7 +11,6 @@ METHODS = {
     "paper": "paper's optimiser",
     "search": "our search",
     "ssim": "least 1 - SSIM",
-    "lpips": "least LPIPS",
 }
 MISSING = "–"
 

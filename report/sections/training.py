@@ -96,7 +96,6 @@ def section(evidence: Evidence) -> Section:
         "own": accuracies.xs(TRAINED, level="attack"),
         "runs": runs,
         "committed": absent,
-        "older": older,
         "constant": CONSTANT_ACCURACY,
         "most_lost": ((doubts["survivors"] - doubts["after_all"]) / doubts["images"]).max(),
     }
