@@ -3,7 +3,6 @@
 import dis
 import enum
 import functools
-import hashlib
 import inspect
 import numbers
 import os
@@ -16,13 +15,16 @@ from typing import Any
 
 import numpy as np
 import torch
+from art.attacks.attack import Attack
 from art.estimators.estimator import BaseEstimator
 
-from art_ext.inputs import as_array
+from art_ext.hashing import fingerprint
 
 DEPTH = 14
 MOST_ITEMS = 64
-WITHOUT_EFFECT = {"verbose", "batch_size", "summary_writer", "device", "device_type"}
+HOW_IT_RUNS = {"verbose", "device", "device_type"}
+"""Settings of a library's objects that change no result. In the user's own code, any name may."""
+ART_ATTACK_RUNS = {*HOW_IT_RUNS, "batch_size", "summary_writer", "estimator", "summary_writer_arg"}
 TRAINING_ONLY = {"optimizer", "use_amp", "opt_level", "loss_scale"}
 MODULE_INTERNALS = set(vars(torch.nn.Module()))
 PRINTABLE = (type(None), numbers.Number, str, bytes, range, slice, enum.Enum, os.PathLike, np.dtype, torch.dtype)
@@ -38,25 +40,11 @@ def attributes(value: Any, known: Iterable[Any] = (), contents: bool = True) -> 
     :param known: Objects that are identified elsewhere, and so are not entered.
     :param contents: False skips weights, large arrays and long lists, which take time to hash.
 
-    >>> attributes({"eps": [0.5], "verbose": True})
+    >>> attributes({"eps": [0.5], "where": torch.device("cpu")})
     {'/eps': 'list of 1', '/eps/0': '0.5'}
     """
     walk = _Walk(known, contents)
     return dict(walk.leaves("", value, DEPTH))
-
-
-def digest(*parts: Any) -> str:
-    """A hash of arrays, tensors and text."""
-    hashed = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, torch.Tensor):
-            part = part.dequantize() if part.is_quantized else part.to_dense()
-        array = as_array(part)
-        hashed.update(f"{array.dtype}{array.shape}".encode())
-        # Images from a memory map are hashed a row at a time.
-        for row in array if array.ndim > 3 and array[:1].size > 2**10 else [array]:
-            hashed.update(repr(row.tolist()).encode() if row.dtype == object else row.tobytes())
-    return hashed.hexdigest()[:32]
 
 
 class _Walk:
@@ -72,7 +60,6 @@ class _Walk:
         text, parts = self._parts(value)
         if text is not None:
             yield path, text
-        parts = {name: part for name, part in parts.items() if name.lstrip("_").lower() not in WITHOUT_EFFECT}
         if not parts or depth == 0:
             return
         if len(parts) > MOST_ITEMS and not self.contents:
@@ -81,11 +68,13 @@ class _Walk:
         if not isinstance(value, tuple | types.CodeType):
             self.seen[id(value)] = value, f"as {path}"
         inner = [leaf for name, part in parts.items() for leaf in self.leaves(f"{path}/{name}", part, depth - 1)]
-        yield from inner if len(parts) <= MOST_ITEMS else [(f"{path}/items", digest(repr(inner)))]
+        yield from inner if len(parts) <= MOST_ITEMS else [(f"{path}/items", fingerprint(repr(inner)))]
 
     def _parts(self, value: Any) -> tuple[str | None, Mapping[str, Any]]:
         """The value's own text, and its parts by name."""
         kind = type(value).__qualname__
+        if isinstance(value, torch.device):
+            return None, {}
         if isinstance(value, np.generic):
             return self._parts(value.item())
         if isinstance(value, PRINTABLE):
@@ -95,7 +84,7 @@ class _Walk:
         if isinstance(value, type):
             return value.__qualname__, _class_members(value)
         if hasattr(type(value), "__array__"):
-            return digest(value) if self.contents or np.prod(np.shape(value)) <= MOST_ITEMS else kind, {}
+            return fingerprint(value) if self.contents or np.prod(np.shape(value)) <= MOST_ITEMS else kind, {}
         if isinstance(value, Mapping):
             return None, {str(key): item for key, item in value.items()}
         if isinstance(value, set | frozenset):
@@ -103,7 +92,7 @@ class _Walk:
         if isinstance(value, list | tuple):
             return f"list of {len(value)}", {str(index): item for index, item in enumerate(value)}
         if isinstance(value, types.CodeType):
-            return digest(value.co_code.hex(), repr(value.co_names)), {"constants": value.co_consts}
+            return fingerprint(value.co_code.hex(), repr(value.co_names)), {"constants": value.co_consts}
         if isinstance(value, types.FunctionType):
             return "function", {"code": value.__code__} | _variables(value)
         if isinstance(value, functools.partial):
@@ -118,13 +107,13 @@ class _Walk:
             return kind, self._estimator_parts(value)
         fields = _fields(value)
         if isinstance(value, torch.nn.Module):
-            layers = digest(re.sub(r"0x[0-9a-f]+", "", repr(value))) if self.contents else None
+            layers = fingerprint(re.sub(r"0x[0-9a-f]+", "", repr(value))) if self.contents else None
             fields = {name: fields[name] for name in fields if name not in MODULE_INTERNALS}
             fields |= {"layers": layers, "weights": self._weights(value)}
         return kind, fields
 
     def _estimator_parts(self, estimator: BaseEstimator) -> dict[str, Any]:
-        names = {*estimator.estimator_params, "processor", "preprocessing_operations"} - TRAINING_ONLY
+        names = {*estimator.estimator_params, "processor", "preprocessing_operations"} - TRAINING_ONLY - HOW_IT_RUNS
         parts = {name: getattr(estimator, name, None) for name in sorted(names)}
         if isinstance(parts["model"], torch.nn.Module):
             # The rest of a network shows in what it does to probes.
@@ -134,7 +123,7 @@ class _Walk:
     def _weights(self, module: torch.nn.Module) -> str | None:
         if not self.contents:
             return None
-        return digest(*(value for value in module.state_dict().values() if isinstance(value, torch.Tensor)))
+        return fingerprint(*(value for value in module.state_dict().values() if isinstance(value, torch.Tensor)))
 
 
 def _fields(value: Any) -> dict[str, Any]:
@@ -144,11 +133,12 @@ def _fields(value: Any) -> dict[str, Any]:
     slots = [name for name, member in inspect.getmembers(kind) if isinstance(member, types.MemberDescriptorType)]
     names = {name for name in (*getattr(value, "__dict__", ()), *slots) if not name.startswith("__")}
     if _is_library(kind.__module__):
-        names = {name for name in names if not name.startswith("_")}
-    if hasattr(value, "attack_params"):
-        names = names - {"_estimator", "_summary_writer_arg"} | {*value.attack_params, "estimator", "targeted"}
+        names = {name for name in names if not name.startswith("_")} - HOW_IT_RUNS
+    if isinstance(value, Attack):
+        names = {name for name in {*names, *value.attack_params} if name.lstrip("_") not in ART_ATTACK_RUNS}
+        names |= {"estimator", "targeted"}
     elif hasattr(value, "apply_predict"):
-        names |= {"apply_predict"}
+        names = {name for name in names if name.lstrip("_") not in HOW_IT_RUNS} | {"apply_predict"}
     return {name: getattr(value, name, None) for name in sorted(names)} | {"class": _class_members(kind)}
 
 

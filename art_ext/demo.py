@@ -2,7 +2,6 @@
 
 import argparse
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from art_ext.estimator import predict_labels
 from art_ext.evaluation import evaluate
 from art_ext.models import describe_device, imagenet_classifier
 from art_ext.plots import evaluation_gallery
+from art_ext.storage import as_path
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -20,7 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     )
     parser.add_argument("--model", default="timm/resnet18.a1_in1k", help="an ImageNet network for 224 px")
     parser.add_argument("--images", type=int, default=6, help="how many correctly classified photographs")
-    parser.add_argument("--out", type=Path, default=Path("out"), help="the folder for demo.png")
+    parser.add_argument("--out", type=as_path, default="out", help="the folder for demo.png")
     options = parser.parse_args(arguments)
     if options.images < 1:
         parser.error("--images must be at least 1")

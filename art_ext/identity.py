@@ -17,6 +17,7 @@ from art_ext.image_format import ImageFormat
 from art_ext.randomness import seeded
 from art_ext.threats import Threat
 
+CLASSIFIER = "classifier"
 PROBES = 6
 SKETCH_SIZE = 32
 GRADIENT_TOLERANCE = 0.2

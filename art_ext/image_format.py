@@ -10,6 +10,7 @@ from torch import Tensor
 RANGE_TOLERANCE = 1e-5
 """The share of the range by which float rounding may carry a pixel outside it."""
 SAVED_LEVELS = 256
+MOST_CHANNELS = 4
 
 
 def with_gradient_of(value: Tensor, surrogate: Tensor) -> Tensor:
@@ -102,9 +103,13 @@ class ImageFormat:
 
     @classmethod
     def of(
-        cls, shape: tuple[int, ...], channels_first: bool, clip_values: Any = None, levels: int | None = None
+        cls, shape: tuple[int, ...], channels_first: bool | None, clip_values: Any = None, levels: int | None = None
     ) -> "ImageFormat":
-        """:param clip_values: (low, high), each a number, one per channel, or an array that fits an image."""
+        """:param channels_first: None for a classifier that does not say, such as ART's black box.
+        :param clip_values: (low, high), each a number, one per channel, or an array that fits an image.
+        """
+        if channels_first is None:
+            channels_first = shape[0] <= MOST_CHANNELS or shape[-1] > MOST_CHANNELS
         unbounded = cls(tuple(shape), bool(channels_first))
         if clip_values is None:
             return unbounded

@@ -17,6 +17,7 @@ from torch.profiler import profile
 from art_ext import DeltaAttack, __version__
 from art_ext.data import load_cifar10
 from art_ext.models import cifar10_classifier, describe_device
+from art_ext.storage import as_path
 from benchmarks import peers
 from benchmarks.attacks import FIRST_IMAGE
 from benchmarks.measure import timed
@@ -27,7 +28,7 @@ TEST_SECONDS = 480
 
 def tests(on_gpu: bool) -> dict[str, Any]:
     # LPIPS would need a download.
-    chosen = ["-m", "gpu", "-k", "not lpips"] if on_gpu else ["-m", "not gpu", "tests/test_precision.py"]
+    chosen = ["-m", "gpu", "-k", "not lpips"] if on_gpu else ["-m", "not gpu", "tests/attacks/test_precision.py"]
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--disable-warnings", *chosen]
     files = [str(path) for path in (ROOT / "tests").glob("test_*.py") if _has_gpu_tests(path)] if on_gpu else []
     done = subprocess.run(
@@ -84,7 +85,7 @@ def profiled(count: int, on_gpu: bool) -> list[dict[str, Any]]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rehearse", action="store_true", help="run a small version on the CPU")
-    parser.add_argument("--out", type=Path, default=Path(os.environ.get("OUT", ROOT / "out"), "gpu-check.json"))
+    parser.add_argument("--out", type=as_path, default=Path(os.environ.get("OUT", ROOT / "out"), "gpu-check.json"))
     args = parser.parse_args()
     on_gpu = torch.cuda.is_available()
     if not on_gpu and not args.rehearse:

@@ -5,6 +5,7 @@ import functools
 import time
 from typing import Any
 
+import dask
 import torch
 from art.estimators.classification import PyTorchClassifier
 from distributed import Client, LocalCluster
@@ -34,6 +35,7 @@ def timed_run(images: int, client: Client | None) -> tuple[float, DataFrame]:
 
 
 def main() -> None:
+    dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None})
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, default=512, help="CIFAR-10 test images (default: 512)")
     images = max(SHARDS, parser.parse_args().images)

@@ -9,6 +9,7 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 
+from art_ext.storage import as_path
 from report.columns import check_columns
 from report.devices import local_device
 from report.evidence import Evidence
@@ -75,8 +76,8 @@ def build_site(pages: Pages, figures: Path, folder: Path) -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m report.build", description=__doc__)
-    parser.add_argument("--results", type=Path, default=COMMITTED, metavar="DIR", help="from report.reproduce --out")
-    parser.add_argument("--out", type=Path, metavar="DIR", help="write figures/ and _build/ here instead")
+    parser.add_argument("--results", type=as_path, default=COMMITTED, metavar="DIR", help="from report.reproduce --out")
+    parser.add_argument("--out", type=as_path, metavar="DIR", help="write figures/ and _build/ here instead")
     options = parser.parse_args(arguments)
     print(f"Device: {local_device()}, for the book's executed cells", flush=True)
     figures = (options.out or ROOT) / "figures"

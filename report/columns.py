@@ -21,7 +21,7 @@ NETWORK_IDS = {
     "authors_stadv_delta": "The unpublished δ+StAdv-trained network of the authors' notebook",
 }
 ENDINGS = {
-    "_low": "The lower end of the 95% interval: Wilson's for an accuracy, otherwise a percentile bootstrap",
+    "_low": "The lower end of the 95% interval: Wilson's for an accuracy, exact ranks for a median, Hall's for a mean",
     "_high": "The upper end of that interval",
     "_median": "The median over the broken images",
     "_mean": "The mean over the broken images",

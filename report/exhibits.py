@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from art_ext.evaluation.escaping import escape_csv, escape_latex, escape_markdown
+from art_ext.evaluation.tables.escaping import escape_csv, escape_latex, escape_markdown
 from report.style import COLUMN_WIDTH, PREVIEW_DPI
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 
 from art_ext import __version__
-from art_ext.evaluation.escaping import escape_markdown
+from art_ext.evaluation.tables.escaping import escape_markdown
 from report import columns, manual, wording
 from report.exhibits import Exhibit, FigureExhibit, markdown_table
 from report.store import ROOT

@@ -8,6 +8,7 @@ from typing import Any
 
 from art_ext import __version__
 from art_ext.evaluation.shards import ShardError, run_shards
+from art_ext.storage import as_path
 from report import store
 from report.compare import differences
 from report.devices import local_device
@@ -83,10 +84,10 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m report.reproduce", description=__doc__)
     add = parser.add_argument
     add("--profile", choices=PROFILES, default="default", help="quick only compares with the committed results")
-    add("--out", type=Path, metavar="DIR", help="keep shards and results here, and leave report/results alone")
+    add("--out", type=as_path, metavar="DIR", help="keep shards and results here, and leave report/results alone")
     add("--only", nargs="+", action="extend", metavar="EXPERIMENT", help="such as contrast or accuracy/delta")
     add("--scheduler", metavar="ADDRESS", help="of a Dask cluster whose workers can import this checkout")
-    add("--networks", type=Path, metavar="DIR", help="checkpoints from `make train`, to replace the published")
+    add("--networks", type=as_path, metavar="DIR", help="checkpoints from `make train`, to replace the published")
     add("--imagenet-model", default=IMAGENET_MODEL, metavar="NAME", help="timm/<model> or pytorchcv/nasnet_4a1056")
     return parser
 

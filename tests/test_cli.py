@@ -1,3 +1,7 @@
+import io
+import os
+import sys
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -12,6 +16,18 @@ from evaluation_cases import brightness_classifier
 
 def bare():
     return brightness_classifier((3, 12, 12)).model
+
+def grey():
+    return torch.nn.Sequential(torch.nn.Conv2d(1, 1, 1), brightness_classifier().model)
+
+def channels_last():
+    return brightness_classifier((12, 12, 3), channels_first=False)
+
+def bare_channels_last():
+    return torch.nn.Sequential(torch.nn.Linear(3, 1), brightness_classifier().model)
+
+def smaller():
+    return brightness_classifier((3, 11, 11))
 
 def wrapped():
     return brightness_classifier((3, 12, 12))
@@ -75,3 +91,41 @@ def test_a_mistake_gets_one_line_and_a_failing_exit(mistake, cause, capsys):
     (line,) = capsys.readouterr().err.splitlines()
     assert stop.value.code
     assert cause in line
+
+
+def test_each_model_gets_its_own_images_and_says_how(tmp_path, capsys):
+    models = " ".join(
+        f"--model my_networks:{name}" for name in ("grey", "channels_last", "bare_channels_last", "smaller")
+    )
+    assert main(f"{COMMAND} --eps 2/255 --max-iter 3 {models} --mean 0 --std 1".split()) == 0
+    printed = capsys.readouterr().out
+    assert "grey: 12 x 12 px, grey, centre crop; mean 0, std 1; classes by their indices: 0 = 0, 1 = 1" in printed
+    assert "smaller: 11 x 11 px" in printed
+    accuracy = Evaluation.load("study").summary().table["robust_accuracy"].droplevel(1)
+    assert accuracy[["my_networks:bare", "my_networks:channels_last", "my_networks:smaller"]].tolist() == [0.75] * 3
+    assert (tmp_path / "study" / "gallery-5.png").exists()
+
+
+def test_only_files_that_it_wrote_are_replaced(tmp_path, capsys):
+    (out := tmp_path / "study").mkdir()
+    mine = [out / name for name in ("gallery.png", "gallery-old.png", "records.csv", "summary.tex")]
+    for path in mine[:3]:
+        path.write_text("mine")
+    assert main(f"{COMMAND} --eps 2/255 --max-iter 3".split()) == 0
+    mine[3].write_text("mine")
+    assert main(f"{COMMAND} --eps 4/255 --max-iter 3".split()) == 0
+    assert [path.read_text() for path in mine] == ["mine"] * 4
+    assert "The new one is summary.new.tex" in capsys.readouterr().err
+    assert len(read_records(out / "records.new.csv")) == 8
+    assert "4/255" in (out / "summary.md").read_text(encoding="utf-8")
+
+
+def test_latin_1_names_the_home_folder_and_a_windows_code_page(tmp_path, monkeypatch):
+    os.rename(b"photos/0/020.png", b"photos/0/caf\xe9.png")
+    os.rename(b"photos/1", b"photos/\xe9t\xe9")
+    os.rename(b"photos/0", b"photos/hiver")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(output := io.BytesIO(), "cp1252"))
+    assert main(f"{COMMAND} --eps 2/255 --max-iter 3 --images ~/photos --out ~/there".split()) == 0
+    assert b"75.0 [30.1, 95.4]" in output.getvalue()
+    assert read_records("there/records.csv")["file"][1] == "hiver/caf\\udce9.png"

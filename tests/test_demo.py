@@ -8,6 +8,7 @@ from art_ext import demo
 from art_ext.attacks import PAPER_ATTACKS
 
 
+@pytest.mark.slow
 def test_the_demo_prints_a_row_per_threat_and_saves_a_gallery(tmp_path, monkeypatch, capsys):
     monkeypatch.delenv("ART_EXT_DATA", raising=False)
     demo.main(["--images", "1", "--out", str(tmp_path / "new")])

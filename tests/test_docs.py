@@ -20,6 +20,7 @@ EXAMPLES = {
 
 
 @pytest.mark.parametrize("page", EXAMPLES)
+@pytest.mark.slow
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("ART_EXT_DATA", raising=False)

@@ -8,7 +8,7 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "art_ext"
 LAYERS = [
-    {"image_format", "version"},
+    {"image_format", "version", "hashing", "storage", "migrations"},
     {"threats", "goals", "data", "randomness", "saving"},
     {"metrics", "theory"},
     {"steppers"},

@@ -18,24 +18,29 @@ def check_budgets(threat: Threat, x: np.ndarray, image_format: ImageFormat, may_
     active = [stage for stage in threat.stages if not stage.is_off]
     for stage in active:
         if isinstance(stage, Delta) and len(x):
-            _check_unit(stage, x, image_format, may_be_unbounded)
+            if doubt := doubt_about_unit(stage, x, image_format, may_be_unbounded):
+                warnings.warn(doubt, BudgetWarning, stacklevel=4)
             if image_format.levels is not None and len(active) == 1:
                 _check_level_within_reach(stage, x, image_format)
 
 
-def _check_unit(delta: Delta, x: np.ndarray, image_format: ImageFormat, may_be_unbounded: bool) -> None:
+def doubt_about_unit(
+    delta: Delta, x: np.ndarray, image_format: ImageFormat, may_be_unbounded: bool = False
+) -> str | None:
+    """A message if `eps` seems to be meant for another pixel range. Below one level of integer images, an error."""
     pixels = x if image_format.bounds is None else image_format.bounds
     low, high, eps = float(pixels.min()), float(pixels.max()), float(np.max(delta.eps))
     span, level = high - low, (high - low) / (SAVED_LEVELS - 1)
-    units = f"`eps` is in the units of `x`, which spans [{low:g}, {high:g}]"
+    units = f"`eps` is in the units of `x`, which spans [{low:g}, {high:g}], so eps={eps:.4g}"
     example = f"for 8/255 of that range, pass eps={8 * level:.4g}"
     if x.dtype.kind in "iu" and eps < min(level, 1) * (1 - 1e-6):
-        raise ValueError(f"{units}, so eps={eps:.4g} is less than one level of these integer images; {example}.")
+        raise ValueError(f"{units} is less than one level of these integer images; {example}.")
     largest = span * np.prod(image_format.shape) ** (1 / delta.norm)
     if eps < (min(level, 1) * (1 - 1e-6) if span > WIDE_RANGE else level / 8):
-        warnings.warn(f"{units}, so eps={eps:.4g} changes almost nothing; {example}.", BudgetWarning, stacklevel=5)
-    elif span and eps >= largest and (eps > largest or not may_be_unbounded):
-        warnings.warn(f"{units}, so eps={eps:.4g} allows any image at all; {example}.", BudgetWarning, stacklevel=5)
+        return f"{units} changes almost nothing; {example}."
+    if span and eps >= largest and (eps > largest or not may_be_unbounded):
+        return f"{units} is the whole of a pixel range or more, and allows any image at all; {example}."
+    return None
 
 
 def _check_level_within_reach(delta: Delta, x: np.ndarray, image_format: ImageFormat) -> None:

@@ -1,6 +1,5 @@
 """One call of an attack: from the caller's arrays to the engine, and back."""
 
-import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,6 +13,7 @@ from art_ext.attacks.doubts import Evidence
 from art_ext.attacks.result import AttackResult
 from art_ext.estimator import Model, Network, Precision, borrowed, check_numbers, default_batch_size, out_of_memory
 from art_ext.goals import Targeted, Untargeted
+from art_ext.hashing import digest
 from art_ext.image_format import ImageFormat
 from art_ext.steppers.base import BROKEN, PHASES, UNKNOWN, Problem
 from art_ext.steppers.images import arrive
@@ -160,5 +160,4 @@ class Job:
 
 
 def _image_seed(seed: int, image: np.ndarray) -> int:
-    digest = hashlib.sha256(f"{seed}:".encode() + image.tobytes()).digest()
-    return int.from_bytes(digest[:7])
+    return int.from_bytes(digest([f"{seed}:".encode(), image.tobytes()], 7))

@@ -1,13 +1,15 @@
 """Finds data files in ``ART_EXT_DATA`` or the download cache, and checks each against its hash."""
 
 import os
-import shutil
 import tarfile
-import tempfile
 from importlib.resources import files
 from pathlib import Path
 
+import pooch
+from pooch.hashes import hash_matches
+
 from art_ext.data.downloads import downloaded
+from art_ext.storage import as_path, replacing
 
 CIFAR10_URL = "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"
 CHECKPOINT_URL = (
@@ -63,31 +65,33 @@ def fetch(name: str) -> Path:
     :param name: A key of ``SHA256`` or ``MD5``, such as ``"checkpoints/delta.resnet32.pt"``.
     :raises OSError: If there is no intact copy. The message says which file to put where.
     """
-    import pooch
-
-    if name not in SHA256 | MD5:
-        known = [each for each in SHA256 | MD5 if not each.startswith("photos/images/")]
+    if name not in _registry():
+        known = [each for each in _registry() if not each.startswith("photos/images/")]
         raise ValueError(f"Unknown data file {name!r}. Choose from {', '.join(known)}, or the first 100 photos.")
-    if folder := os.environ.get("ART_EXT_DATA"):
-        return _users_copy(name, Path(folder).expanduser())
-    cache = pooch.os_cache("art_ext")
-    if not _is_intact(cache / name, name):
-        if name.startswith(CIFAR10_FOLDER):
-            _extract(fetch(CIFAR10_ARCHIVE), name, cache / name)
-        else:
-            _download(name, cache / name)
-    return cache / name
+    own = os.environ.get("ART_EXT_DATA")
+    store = pooch.Pooch(as_path(own or pooch.os_cache("art_ext")), "", _registry(), {name: _url(name)})
+    path, in_archive = store.abspath / name, name.startswith(CIFAR10_FOLDER)
+    if path.is_file() and hash_matches(path, store.registry[name]):
+        return path
+    if own:
+        source = f"{name} from the archive {_url(name)}" if in_archive else _url(name)
+        remedy = f"Put {source} at {path}, or unset ART_EXT_DATA to have it downloaded."
+        if not path.is_file():
+            raise FileNotFoundError(f"ART_EXT_DATA is {own}, which lacks {name}. {remedy}")
+        raise OSError(f"{path} is damaged or another file: its hash should be {store.registry[name]}. {remedy}")
+    if in_archive:
+        _extract(fetch(CIFAR10_ARCHIVE), name, path)
+    else:
+        # pooch writes to a temporary file and renames it only once the hash matches.
+        remedy = (
+            f"Try again, or get that file another way and put it at {path}, or set ART_EXT_DATA to a folder with it"
+        )
+        downloaded(lambda: store.fetch(name, progressbar=True), _url(name), remedy)
+    return path
 
 
-def _known_hash(name: str) -> tuple[str, str]:
-    return ("sha256", SHA256[name]) if name in SHA256 else ("md5", MD5[name])
-
-
-def _is_intact(path: Path, name: str) -> bool:
-    import pooch
-
-    algorithm, digest = _known_hash(name)
-    return path.is_file() and pooch.file_hash(str(path), algorithm) == digest
+def _registry() -> dict[str, str]:
+    return SHA256 | {name: f"md5:{digest}" for name, digest in MD5.items()}
 
 
 def _url(name: str) -> str:
@@ -96,39 +100,11 @@ def _url(name: str) -> str:
     return OUTSIDE_URLS.get(name) or urls.get(folder, CIFAR10_URL)
 
 
-def _users_copy(name: str, folder: Path) -> Path:
-    path = folder / name
-    if _is_intact(path, name):
-        return path
-    source = f"{name} from the archive {_url(name)}" if name.startswith(CIFAR10_FOLDER) else _url(name)
-    remedy = f"Put {source} at {path}, or unset ART_EXT_DATA to have it downloaded."
-    if not path.is_file():
-        raise FileNotFoundError(f"ART_EXT_DATA is {folder}, which lacks {name}. {remedy}")
-    algorithm, digest = _known_hash(name)
-    raise OSError(f"{path} is damaged or another file: its {algorithm} should be {digest}. {remedy}")
-
-
-def _download(name: str, path: Path) -> None:
-    import pooch
-
-    # pooch writes to a temporary file and renames it only once the hash matches.
-    downloaded(
-        lambda: pooch.retrieve(_url(name), ":".join(_known_hash(name)), path.name, path.parent, progressbar=True),
-        _url(name),
-        f"Try again, or get that file another way and put it at {path}, or set ART_EXT_DATA to a folder that "
-        "holds the data",
-    )
-
-
 def _extract(archive: Path, name: str, path: Path) -> None:
     """Copy out the bytes of one regular member, so that the archive never chooses where anything goes."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tarfile.open(archive) as members, tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        partial = Path(scratch, path.name)
+    with tarfile.open(archive) as members, replacing(path) as partial:
         member = next((member for member in members if member.name == name and member.isfile()), None)
-        if member and (content := members.extractfile(member)):
-            with partial.open("wb") as output:
-                shutil.copyfileobj(content, output)
-        if not _is_intact(partial, name):
-            raise OSError(f"{archive} holds no intact {name}. Put a good copy of that file at {path}.")
-        partial.replace(path)
+        content = member and members.extractfile(member)
+        partial.write_bytes(content.read() if content else b"")
+        if not hash_matches(partial, _registry()[name]):
+            raise OSError(f"{archive} holds no intact {name}. Put a good copy of that file there.")

@@ -1,50 +1,116 @@
 """A table of labels, and which file each of its rows means."""
 
-import os
+import math
 import re
 import unicodedata
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
-from art_ext.data.spreadsheets import find_header, plain_name, read_rows
+import pandas as pd
+
+from art_ext.data.classes import NUMBER, REMEDY, Classes, Synonyms, loose, number_classes
+from art_ext.data.spreadsheets import Header, find_header, opened, plain_name, read_rows
 
 # In order of preference.
 FILE_COLUMNS = "file filename filepath path imagepath imagefile image img photo imagename imageid id name".split()  # noqa: SIM905
 LABEL_COLUMNS = "label labels class classid classindex classname category wnid synset target y".split()  # noqa: SIM905
 IMAGE_NAME = re.compile(r".+\.(png|jpe?g|jfif|bmp|gif|tiff?|webp|avif|heic|heif|p[pgbn]m)", re.IGNORECASE | re.DOTALL)
+LISTED = re.compile(rf"(?P<file>{IMAGE_NAME.pattern})\s+(?P<label>.+?)(?:(?:\s+[\d.]+){{4}})?", re.IGNORECASE)
+"""A line of a list such as ImageNet's val.txt: a file, a label and perhaps a box, with spaces between them."""
 
 
-def read_labels(path: str | os.PathLike[str]) -> list[tuple[str, str]]:
-    """The (file, label) of each row of a CSV file that names those columns, or that has just those two."""
+class Table(NamedTuple):
+    """:param indices: By heading, each other column of whole numbers that gives every class one of its own."""
 
-    def columns(cells: list[str], names: Iterable[str]) -> list[int]:
-        plain = list(map(plain_name, cells))
-        return next(([at for at, cell in enumerate(plain) if cell == name] for name in names if name in plain), [])
+    files: list[str]
+    labels: list[str]
+    indices: dict[str, dict[str, int]]
 
-    header = find_header(path, lambda cells: bool(columns(cells, FILE_COLUMNS) and columns(cells, LABEL_COLUMNS)))
-    named = header is not None
+
+def read_labels(path: Path) -> Table:
+    """A table that names its columns, or a list of files that each have a label and perhaps a box."""
+    header = find_header(path, lambda cells: bool(_named(cells, FILE_COLUMNS) and _named(cells, LABEL_COLUMNS)))
     if header:
-        chosen = columns(header.cells, FILE_COLUMNS) + columns(header.cells, LABEL_COLUMNS)
+        rows = read_rows(header, text=range(len(header.cells)))
+        chosen = _named(header.cells, FILE_COLUMNS) + _named(header.cells, LABEL_COLUMNS)
     else:
-        header = find_header(path, lambda cells: sum(map(bool, cells)) > 1)
-        filled = [at for at, cell in enumerate(header.cells) if cell] if header else []
-        chosen = filled if header and IMAGE_NAME.fullmatch(header.cells[filled[0]]) else []
-    if header is None or len(chosen) != 2:
+        rows = _unnamed_rows(path).dropna(axis=1, how="all")
+        has_box = rows.shape[1] == 6 and not NUMBER.fullmatch(str(rows.iloc[0, 1]))
+        chosen = list(rows.columns[:2] if has_box else rows.columns)
+    if len(chosen) != 2:
         raise ValueError(
             f"{path} must have one column named `file` and one named `label`, where indices count from 0. "
             "Rename its columns."
         )
-    rows = read_rows(header, text=range(len(header.cells)), is_data=not named)[chosen].fillna("")
-    pairs = []
-    for row, *cells in rows.itertuples():
-        file, label = (cell.strip() for cell in cells)
+    rows = rows.fillna("").map(str.strip)
+    for row, file, label in rows[chosen].itertuples():
         if not (file and label):
             raise ValueError(f"Row {row} of {path} has {file or label!r} without a file or a label. Fill or delete it.")
-        pairs.append((file, label))
-    return pairs
+    files, labels = (rows[column].tolist() for column in chosen)
+    has_names = not all(map(NUMBER.fullmatch, labels))
+    return Table(files, labels, _indices(rows, header, chosen[1]) if header and has_names else {})
 
 
-def match_files(pairs: Iterable[tuple[str, str]], files: list[str], folder: Path, source: object) -> dict[str, str]:
+def _named(cells: list[str], names: Iterable[str]) -> list[int]:
+    """The columns that have the first of `names` that occurs."""
+    plain = list(map(plain_name, cells))
+    return next(([at for at, cell in enumerate(plain) if cell == name] for name in names if name in plain), [])
+
+
+def _unnamed_rows(path: Path) -> pd.DataFrame:
+    header = find_header(path, lambda cells: sum(map(bool, cells)) > 1)
+    if header and not LISTED.fullmatch(first := next(filter(None, header.cells))):
+        is_data = IMAGE_NAME.fullmatch(first)
+        return read_rows(header, text=range(len(header.cells)), is_data=True) if is_data else pd.DataFrame()
+    with opened(path) as file:
+        lines = {row: line.strip() for row, line in enumerate(file, 1) if line.strip()}
+    listed = {row: match.group("file", "label") for row, line in lines.items() if (match := LISTED.fullmatch(line))}
+    # Above the first file there may be a title, and below it every line counts.
+    start = min(listed, default=math.inf)
+    cells = {row: listed.get(row, (line, None)) for row, line in lines.items() if row >= start}
+    return pd.DataFrame(cells.values(), list(cells), dtype=object)
+
+
+def _indices(rows: pd.DataFrame, header: Header, label: int) -> dict[str, dict[str, int]]:
+    names, found = rows[label].map(loose), {}
+    for at, heading in enumerate(header.cells):
+        if not heading or plain_name(heading) in FILE_COLUMNS or not rows[at].str.fullmatch(r"\d+([.,]0+)?").all():
+            continue
+        numbers, is_label = rows[at].str.extract(r"(\d+)")[0].map(int), plain_name(heading) in LABEL_COLUMNS
+        pairs = pd.DataFrame({"name": names, "number": numbers}).drop_duplicates()
+        clash = pairs.duplicated("name") | pairs.duplicated("number")
+        # With one image in each class, any column of different numbers would pass.
+        if not clash.any() and (is_label or len(pairs) < len(rows) or numbers.max() < len(rows)):
+            found[heading] = dict(zip(rows[label], numbers, strict=True))
+        elif is_label and plain_name(header.cells[label]) != "label":
+            raise ValueError(
+                f"Row {clash.idxmax()} of {header.path} pairs `{header.cells[label]}` and `{heading}` otherwise than "
+                "an earlier row. Correct it, or name the right column `label`."
+            )
+    return found
+
+
+def number_table(table: Table, known: Synonyms | None) -> Classes:
+    """Unless the model's classes are known, a table's own indices go before anything that its names suggest."""
+    columns = {} if known else table.indices
+    stated = next((columns[heading] for heading in columns if plain_name(heading) in LABEL_COLUMNS), None)
+    if stated is None:
+        numbered = number_classes(table.labels, known, folders=False)
+    else:
+        by_index = {index: name for name, index in stated.items()}
+        plain = number_classes(list(map(str, by_index)), None, folders=False).names
+        numbered = Classes(tuple(by_index.get(index, name) for index, name in enumerate(plain)), stated, "index")
+    for heading, indices in columns.items():
+        if indices != numbered.labels and (stated is None or plain_name(heading) in LABEL_COLUMNS):
+            raise ValueError(
+                f"the column `{heading}` numbers the classes in another way. If it holds the model's indices, make it "
+                f"the only column named `label`. If not, delete it or {REMEDY}."
+            )
+    return numbered
+
+
+def match_files(table: Table, files: list[str], folder: Path, source: object) -> dict[str, str]:
     """The label by file. A name may lack its extension or folders, and may be in another letter case."""
     exact = set(files)
     whole: dict[str, list[str]] = {}
@@ -56,7 +122,7 @@ def match_files(pairs: Iterable[tuple[str, str]], files: list[str], folder: Path
         for key in {path.name, path.stem}:
             last.setdefault(key, []).append(file)
     labels: dict[str, str] = {}
-    for name, label in pairs:
+    for name, label in zip(table.files, table.labels, strict=True):
         key = str(PurePosixPath(_plain(name)))
         inside = key.rpartition(f"{_plain(folder.resolve().name)}/")[2]
         found = [name] if name in exact else whole.get(key) or whole.get(inside) or last.get(key) or [name]

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from art_ext.data.files import fetch
-from art_ext.data.pictures import read_image
+from art_ext.data.pictures import CentreCrop, read_image
 
 PHOTO_COUNT, SIDE = 100, 224
 
@@ -23,6 +23,6 @@ def load_photos(count: int = PHOTO_COUNT) -> tuple[np.ndarray, np.ndarray]:
     table = pd.read_csv(fetch("photos/images.csv"), dtype={"ImageId": str}).head(count)
     pixels = np.empty((count, 3, SIDE, SIDE), np.uint8)
     for index, name in enumerate(table["ImageId"]):
-        pixels[index] = read_image(fetch(f"photos/images/{name}.png"), (SIDE, SIDE))
+        pixels[index] = read_image(fetch(f"photos/images/{name}.png"), CentreCrop((SIDE, SIDE)))
     # The table counts classes from 1.
     return np.divide(pixels, 255, dtype=np.float32), table["TrueLabel"].to_numpy(np.int64) - 1

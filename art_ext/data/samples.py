@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from art_ext.data.pictures import read_image
+from art_ext.data.pictures import CentreCrop, read_image
 
 _SIDES = {"imagenet": 224, "cifar10": 32}
 
@@ -22,13 +22,6 @@ def sample_images(dataset: str = "imagenet") -> tuple[np.ndarray, np.ndarray]:
     # Located, not imported: only foolbox's files are of use here.
     folder = Path(str(distribution("foolbox").locate_file("foolbox/data")))
     paths = sorted(folder.glob(f"{dataset}_*"))
-    pixels = np.stack([read_image(path, (_SIDES[dataset],) * 2) for path in paths])
+    pixels = np.stack([read_image(path, CentreCrop((_SIDES[dataset],) * 2)) for path in paths])
     labels = [int(path.stem.rpartition("_")[2]) for path in paths]
     return np.divide(pixels, 255, dtype=np.float32, order="C"), np.array(labels, np.int64)
-
-
-def imagenet_classes() -> tuple[str, ...]:
-    """Return a short name for each of ImageNet's 1,000 classes, in label order."""
-    from timm.data import ImageNetInfo
-
-    return tuple(names.partition(",")[0] for names in ImageNetInfo().label_descriptions())

@@ -2,14 +2,19 @@
 
 import csv
 import itertools
-import os
 import re
 import warnings
-from collections.abc import Callable, Collection
+import zlib
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from gzip import BadGzipFile
+from pathlib import Path
+from typing import IO
 
 import pandas as pd
 from packaging.version import Version
+from pandas.io.common import get_handle
 
 DELIMITERS = ",;\t|"
 LINES_SEARCHED = 50
@@ -26,7 +31,7 @@ class Header:
     :param padded: Whether that row or the last cell of the next had such spaces.
     """
 
-    path: str | os.PathLike[str]
+    path: Path
     cells: list[str]
     line: int
     delimiter: str
@@ -43,19 +48,28 @@ def plain_name(cell: str) -> str:
     return re.sub(r"[\s_-]+", "", cell).casefold()
 
 
-def find_header(path: str | os.PathLike[str], fits: Callable[[list[str]], bool]) -> Header | None:
-    """The first row that ``fits`` under some delimiter, below any titles and empty rows."""
+@contextmanager
+def opened(path: Path) -> Iterator[IO[str]]:
+    """The text, unpacked as pandas would by the file's ending."""
     try:
-        with open(path, encoding="utf-8-sig", newline="") as file:
-            lines = list(itertools.islice(file, LINES_SEARCHED))
+        with get_handle(path, "r", encoding="utf-8-sig", compression="infer") as handles:
+            yield handles.handle
+    except (ValueError, EOFError, BadGzipFile, zlib.error, csv.Error, pd.errors.ParserWarning) as error:
+        raise ValueError(
+            f"{path} is damaged or is not a table in UTF-8. Save it as CSV UTF-8. The cause: {error}"
+        ) from error
+
+
+def find_header(path: Path, fits: Callable[[list[str]], bool]) -> Header | None:
+    """The first row that ``fits`` under some delimiter, below any titles and empty rows."""
+    with opened(path) as file:
+        lines = list(itertools.islice(file, LINES_SEARCHED))
         for (index, line), delimiter in itertools.product(enumerate(lines), DELIMITERS):
             cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
             if fits(cells):
                 edges = "".join([line, *(row.rpartition(delimiter)[2] for row in lines[index + 1 : index + 2])])
                 padded = bool(re.search(rf"(^|[{delimiter}]) | ([{delimiter}]|\r?$)", edges, re.MULTILINE))
                 return Header(path, cells, index, delimiter, not line.endswith(("\r\n", "\r")), padded)
-    except (UnicodeError, csv.Error) as error:
-        raise _unreadable(path, error) from error
     return None
 
 
@@ -66,29 +80,26 @@ def read_rows(header: Header, text: Collection[int], *, is_data: bool = False) -
     :param is_data: The header is itself the first row.
     """
     skipped = header.line + (not is_data)
-    try:
-        with open(header.path, encoding="utf-8-sig", newline="") as file, warnings.catch_warnings():
-            warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-            # pandas only warns when it drops the cells of a first row that is too long.
-            warnings.simplefilter("error", pd.errors.ParserWarning)
-            for _ in range(skipped):
-                file.readline()
-            rows = pd.read_csv(
-                file,
-                sep=header.delimiter,
-                # Between line feeds, a carriage return is part of a cell.
-                lineterminator="\n" if header.line_feed else None,
-                names=range(len(header.cells)),
-                index_col=False,
-                dtype=dict.fromkeys(text, object),
-                skipinitialspace=header.padded,
-                skip_blank_lines=False,
-                keep_default_na=False,
-                na_values=[""],
-                **EXACT_FLOATS,
-            )
-    except (ValueError, pd.errors.ParserWarning) as error:
-        raise _unreadable(header.path, error) from error
+    with opened(header.path) as file, warnings.catch_warnings():
+        warnings.simplefilter("ignore", pd.errors.DtypeWarning)
+        # pandas only warns when it drops the cells of a first row that is too long.
+        warnings.simplefilter("error", pd.errors.ParserWarning)
+        for _ in range(skipped):
+            file.readline()
+        rows = pd.read_csv(
+            file,
+            sep=header.delimiter,
+            # Between line feeds, a carriage return is part of a cell.
+            lineterminator="\n" if header.line_feed else None,
+            names=range(len(header.cells)),
+            index_col=False,
+            dtype=dict.fromkeys(text, object),
+            skipinitialspace=header.padded,
+            skip_blank_lines=False,
+            keep_default_na=False,
+            na_values=[""],
+            **EXACT_FLOATS,
+        )
     rows.index += skipped + 1
     empty = rows
     for column in rows:
@@ -96,7 +107,3 @@ def read_rows(header: Header, text: Collection[int], *, is_data: bool = False) -
         blank = [cell for cell in cells.unique() if isinstance(cell, str) and not cell.strip()]
         empty = empty[cells.isna() | cells.isin(blank)]
     return rows.drop(empty.index)
-
-
-def _unreadable(path: str | os.PathLike[str], error: Exception) -> ValueError:
-    return ValueError(f"{path} is damaged or is not a table in UTF-8. Save it as CSV UTF-8. The cause: {error}")

@@ -4,9 +4,9 @@ from art_ext.estimator.lending import borrowed, check_estimator, default_batch_s
 from art_ext.estimator.model import Model, Precision
 from art_ext.estimator.network import (
     Network,
+    answers_vary,
     check_batch_independence,
     check_numbers,
-    is_random,
     predict_labels,
     predict_scores,
 )
@@ -15,12 +15,12 @@ __all__ = [
     "Model",
     "Network",
     "Precision",
+    "answers_vary",
     "borrowed",
     "check_batch_independence",
     "check_estimator",
     "check_numbers",
     "default_batch_size",
-    "is_random",
     "out_of_memory",
     "predict_labels",
     "predict_scores",

@@ -1,8 +1,9 @@
 """An ART classifier as a function of (N, C, H, W) images, and its predictions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from art_ext.estimator.lending import borrowed, default_batch_size, out_of_memory
-from art_ext.estimator.outputs import Outputs
+from art_ext.estimator.outputs import SWITCHED_OFF, Outputs
 from art_ext.estimator.preprocessing import differentiable
 from art_ext.goals import spread
 from art_ext.image_format import ImageFormat
@@ -37,8 +38,8 @@ class Network:
         self.estimator, self.image_format, self.device = estimator, image_format, estimator.device
         self.module = estimator._model
         self.sample = image_format.load(sample, self.device)
-        chain = estimator.preprocessing_operations
-        operations = [step for step in chain if (step.apply_fit if fitting else step.apply_predict)]
+        steps = estimator.preprocessing_operations
+        operations = [step for step in steps if (step.apply_fit if fitting else step.apply_predict)]
         self._steps = [differentiable(step) for step in operations]
         self.averages_noise = any(isinstance(step, EoTPyTorch) for step in operations)
         self.weight_type = next((p.dtype for p in self.module.parameters() if p.is_floating_point()), torch.float32)
@@ -123,16 +124,14 @@ class Network:
 
     def agree(self, first: Tensor, second: Tensor, share: float = 0.0) -> bool:
         """Whether two sets of logits differ by no more than rounding, or than a `share` of their spread."""
-        allowed = max(share, 4 * self.rounding) * (spread(first)[:, None] + first.abs())
-        return bool(((first - second).abs() <= allowed).all())
+        return not answers_vary([first, second], max(share, 4 * self.rounding))
 
     @cached_property
     def noisy(self) -> bool:
         """Whether the same image gets different scores from call to call."""
+        answers = chain([self.sample_logits], (self.logits(self.sample) for _ in range(2)))
         with torch.no_grad():
-            return self.averages_noise or not all(
-                self.agree(self.sample_logits, self.logits(self.sample)) for _ in "12"
-            )
+            return self.averages_noise or answers_vary(answers, 4 * self.rounding)
 
     @property
     def twins(self) -> Tensor:
@@ -205,6 +204,14 @@ class Network:
         return self.estimator._apply_postprocessing(scores, fit=False)
 
 
+def answers_vary(answers: Iterable[Tensor], share: float, floor: float = 0.0) -> bool:
+    """Whether any scores of some images depart from the first by more than a `share` of their spread and size."""
+    finite = (scores.clamp(min=SWITCHED_OFF) for scores in answers)
+    first = next(finite)
+    allowed = floor + share * (first.abs() + (spread(first)[:, None] if first.shape[1] > 1 else 0))
+    return not all(bool(((first - scores).abs() <= allowed).all()) for scores in finite)
+
+
 def uses_tf32(module: torch.nn.Module, capability: tuple[int, int]) -> bool:
     """Whether a CUDA device of that compute capability rounds this float32 module's products to 10 bits."""
     cudnn: Any = torch.backends.cudnn
@@ -258,9 +265,3 @@ def check_batch_independence(classifier: PyTorchClassifier, x: Any, batch_size: 
         network = _network_for(classifier, as_array(x), batch_size)[0]
         network.check_batch_norms()
         network.check_images_are_apart()
-
-
-def is_random(classifier: PyTorchClassifier, x: Any, batch_size: int | None = None) -> bool:
-    """Whether images like `x` get different scores from call to call."""
-    with borrowed(classifier):
-        return _network_for(classifier, as_array(x), batch_size)[0].noisy

@@ -1,12 +1,12 @@
 """How often a classifier is fooled under each attack, and how visibly."""
 
-from art_ext.evaluation.comparison import compare
-from art_ext.evaluation.records_csv import read_records, write_records
-from art_ext.evaluation.result import Evaluation, IncompleteEvaluationError
-from art_ext.evaluation.runner import evaluate
-from art_ext.evaluation.sanity import SanityWarning
-from art_ext.evaluation.summary import Summary, summarise
-from art_ext.evaluation.sweep import sweep
+from art_ext.evaluation.result import Evaluation
+from art_ext.evaluation.running.runner import IncompleteEvaluationError, evaluate
+from art_ext.evaluation.running.sweep import sweep
+from art_ext.evaluation.statistics.comparison import compare
+from art_ext.evaluation.statistics.sanity import SanityWarning
+from art_ext.evaluation.storing.records_csv import read_records, write_records
+from art_ext.evaluation.tables.summary import Summary, summarise
 
 __all__ = [
     "Evaluation",

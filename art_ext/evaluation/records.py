@@ -9,7 +9,7 @@ import pandas as pd
 from art_ext.metrics.table import METRICS, metric_columns, metric_of
 
 WORST_CASE = "worst case"
-NO_TARGET = -1
+NO_TARGET = ABSTAINS = -1
 COLUMNS: dict[str, type] = {
     "image": int,
     **dict.fromkeys(("file", "model", "attack"), str),
@@ -140,7 +140,8 @@ def _check_runs(results: pd.DataFrame) -> None:
             "The records hold an image twice under one model and attack. Select the rows of one run, or name "
             "the models in a `model` column."
         )
-    if any(_differ(results[column], image).any() for column in ("label", "file") if column in results):
+    # Models may number the class of one file in their own ways.
+    if _differ(results["label"], seen).any() or _differ(results.get("file", results["label"]), image).any():
         raise ValueError("The records give one `image` several labels or files. Summarise each data set by itself.")
     flips = _differ(results["clean_prediction"], seen)
     if "repeatable" in results:

@@ -1,21 +1,21 @@
 """What `evaluate` returns."""
 
-import os
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import pandas as pd
 
-from art_ext.evaluation import study
-from art_ext.evaluation.comparison import compare
-from art_ext.evaluation.format1 import read_format1
-from art_ext.evaluation.joining import Examples, join
-from art_ext.evaluation.records_csv import read_records
-from art_ext.evaluation.sanity import SanityWarning, findings
-from art_ext.evaluation.shards import ShardError
-from art_ext.evaluation.summary import Summary, summarise
+from art_ext import migrations
+from art_ext.evaluation.statistics.comparison import compare
+from art_ext.evaluation.statistics.sanity import SanityWarning, findings
+from art_ext.evaluation.storing.joining import Examples, added_twice, join, once_each
+from art_ext.evaluation.storing.records_csv import read_records
+from art_ext.evaluation.storing.store import Store
+from art_ext.evaluation.storing.study import Study
+from art_ext.evaluation.tables.summary import Summary, summarise
+from art_ext.image_format import MOST_CHANNELS
+from art_ext.storage import StrPath, as_path
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,20 +27,24 @@ class Evaluation:
     warnings: tuple[str, ...] = ()
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Evaluation":
+    def load(cls, path: StrPath) -> "Evaluation":
         """All that a folder of `evaluate`, or a file of `write_records`, holds. It needs no model and no images."""
-        path = Path(path).expanduser()
+        path = as_path(path)
         if path.is_file():
             records = read_records(path)
             return announced(cls(records, None, tuple(findings(records, {}))))
-        if study.is_format1(path):
-            found = read_format1(path)
+        store = Store(path)
+        if migrations.is_study_1(path, store.manifest()):
+            if shards := store.read(migrations.STUDY_1_FILES, migrations.STUDY_1_LAST_MEMBER):
+                records, x, x_adv, bounds, relayed = migrations.study_1(shards)
+                images, channels_first = records["image"].unique()[: len(x)], x.shape[1] <= MOST_CHANNELS
+                examples = Examples.of(images, x, x_adv, bounds, channels_first) if len(x) else None
+                return announced(cls(records, examples, (*findings(records, {}), *once_each(relayed))))
         else:
-            parts = study.Study(path).parts
-            found = join(parts, list({part.run.names: part.run for part in parts}.values()))
-        if found is None:
-            raise FileNotFoundError(f"{path} holds no records. Pass a folder that `evaluate` has saved shards in.")
-        return announced(cls(*found))
+            parts = Study(path).parts
+            if found := join(parts, list({part.run.names: part.run for part in parts}.values())):
+                return announced(cls(found[0], found[1], (*found[2], *added_twice(parts))))
+        raise FileNotFoundError(f"{path} holds no records. Pass a folder that `evaluate` has saved shards in.")
 
     def summary(
         self,
@@ -70,9 +74,3 @@ def announced(evaluation: Evaluation) -> Evaluation:
     for message in evaluation.warnings:
         warnings.warn(message, SanityWarning, stacklevel=3)
     return evaluation
-
-
-class IncompleteEvaluationError(ShardError):
-    """Some shards failed. ``evaluation`` covers those that finished, or is None if none did."""
-
-    evaluation: Evaluation | None = None

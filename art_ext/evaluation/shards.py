@@ -1,9 +1,7 @@
 """Run named pieces of work, in this process or on a Dask cluster, and keep each as it finishes."""
 
 import functools
-import hashlib
 import json
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,8 +9,10 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
-from art_ext.evaluation.archive import MANIFEST, Arrays, read_arrays, read_manifest, write_arrays, write_atomically
-from art_ext.evaluation.execution import Task, run_tasks
+from art_ext.evaluation.running.execution import Task, run_tasks
+from art_ext.evaluation.storing.store import Arrays, Store, read_arrays
+from art_ext.hashing import digest
+from art_ext.storage import StrPath, as_path
 
 FORMAT_VERSION = 1
 FINGERPRINT_KEY = "__fingerprint__"
@@ -34,7 +34,7 @@ def run_shards(
     compute: Callable[[Any], Any],
     shards: Mapping[str, Any] | Iterable[tuple[str, Any]],
     *,
-    folder: str | os.PathLike[str] | None = None,
+    folder: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
     client: Any = None,
     total: int | None = None,
@@ -53,7 +53,10 @@ def run_shards(
     """
     if isinstance(shards, Mapping):
         total, shards = len(shards), shards.items()
-    store = None if folder is None else _Store(Path(folder), settings or {})
+    manifest = _to_json({"format_version": FORMAT_VERSION, "settings": dict(settings or {})})
+    if store := None if folder is None else Store(as_path(folder)):
+        store.check(json.loads(manifest))
+        store.create(json.loads(manifest))
     fingerprints: dict[str, str] = {}
     results: dict[str, Arrays] = {}
     errors: dict[str, Exception] = {}
@@ -62,9 +65,11 @@ def run_shards(
         for name, inputs in shards:
             if name in fingerprints or Path(name).name != name:
                 raise ValueError(f"Shard names must be distinct file names, got {name!r}.")
-            fingerprints[name] = store.fingerprint(name, inputs) if store else ""
-            if store and (saved := store.load(name, fingerprints[name])) is not None:
-                results[name] = saved
+            fingerprints[name] = digest([_to_json([manifest, name, inputs]).encode()], 32).hex() if store else ""
+            if store and (path := store.folder / f"{name}.npz").exists():
+                results[name] = read_arrays(path, FINGERPRINT_KEY)
+                if results[name].pop(FINGERPRINT_KEY) != fingerprints[name]:
+                    raise ValueError(f"{path} was computed from other inputs or settings. Choose another folder.")
                 progress.update()
             else:
                 yield name, functools.partial(_compute_arrays, compute, inputs)
@@ -78,7 +83,7 @@ def run_shards(
             else:
                 results[name] = outcome
                 if store:
-                    store.save(name, fingerprints[name], outcome)
+                    store.write(f"{name}.npz", {**outcome, FINGERPRINT_KEY: np.array(fingerprints[name])})
             progress.update()
     finished = {name: results[name] for name in fingerprints if name in results}
     if errors:
@@ -96,45 +101,6 @@ def _compute_arrays(compute: Callable[[Any], Any], inputs: Any) -> Arrays:
     return arrays
 
 
-class _Store:
-    """A folder with ``manifest.json`` (format version and settings) and one ``.npz`` file per shard."""
-
-    def __init__(self, folder: Path, settings: Mapping[str, Any]) -> None:
-        self.folder = folder
-        self.manifest = _to_json({"format_version": FORMAT_VERSION, "settings": dict(settings)})
-        path = folder / MANIFEST
-        folder.mkdir(parents=True, exist_ok=True)
-        if not path.exists():
-            write_atomically(path, self.manifest.encode())
-        saved, wanted = read_manifest(folder), json.loads(self.manifest)
-        if saved.get("format_version") != FORMAT_VERSION:
-            raise ValueError(
-                f"{path} has format version {saved.get('format_version')}, and this release reads version "
-                f"{FORMAT_VERSION}. Choose another folder."
-            )
-        old, new = saved.get("settings", {}), wanted["settings"]
-        if changed := sorted(key for key in old | new if _to_json(old.get(key)) != _to_json(new.get(key))):
-            raise ValueError(
-                f"{folder} holds results for other settings ({', '.join(changed)}; see {path.name}). "
-                "Restore those settings or choose another folder."
-            )
-
-    def fingerprint(self, name: str, inputs: Any) -> str:
-        return hashlib.sha256(_to_json([self.manifest, name, inputs]).encode()).hexdigest()
-
-    def load(self, name: str, fingerprint: str) -> Arrays | None:
-        path = self.folder / f"{name}.npz"
-        if not path.exists():
-            return None
-        arrays = read_arrays(path)
-        if arrays.pop(FINGERPRINT_KEY, None) != fingerprint:
-            raise ValueError(f"{path} was computed from other inputs or settings. Choose another folder.")
-        return arrays
-
-    def save(self, name: str, fingerprint: str, arrays: Arrays) -> None:
-        write_arrays(self.folder / f"{name}.npz", {**arrays, FINGERPRINT_KEY: np.array(fingerprint)})
-
-
 def _to_json(value: Any) -> str:
     return json.dumps(value, sort_keys=True, indent=1, default=_array_digest)
 
@@ -144,4 +110,4 @@ def _array_digest(value: Any) -> Any:
         return value.item()
     if not isinstance(value, np.ndarray) or value.dtype == object:
         raise TypeError(f"Settings and inputs must be JSON's types or arrays, got {type(value).__name__}.")
-    return f"{value.dtype}{list(value.shape)} sha256:{hashlib.sha256(value.tobytes()).hexdigest()}"
+    return f"{value.dtype}{list(value.shape)} sha256:{digest([value.tobytes()], 32).hex()}"

@@ -11,8 +11,8 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from art_ext.evaluation.intervals import wilson_interval
 from art_ext.evaluation.records import labelled_runs, metrics_in, outcomes
+from art_ext.evaluation.statistics.intervals import wilson_interval
 from art_ext.metrics.table import metric_of
 from art_ext.plots.text import plain, text_height, wrapped
 

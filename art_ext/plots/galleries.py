@@ -9,8 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from art_ext.evaluation.predictions import ABSTAINS
-from art_ext.evaluation.records import labelled_runs
+from art_ext.evaluation.records import ABSTAINS, labelled_runs
 from art_ext.image_format import RANGE_TOLERANCE, ImageFormat
 from art_ext.inputs import as_array
 from art_ext.plots.text import plain, text_height, text_width, wrapped
@@ -139,6 +138,10 @@ def evaluation_gallery(
     :param options: For ``gallery``.
     """
     examples, records = evaluation.examples, evaluation.records
+    if examples is not None and examples.others:
+        if model is None:
+            raise ValueError("The models got other pixels, so each has its own gallery. Choose one with `model=`.")
+        examples = examples.others.get(model, examples)
     if examples is None:
         raise NothingToShowError("This evaluation kept no images. Call evaluate with keep=8 or so.")
     records = records if "model" in records else records.assign(model="")

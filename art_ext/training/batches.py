@@ -1,9 +1,9 @@
 """Training data as batches of images and labels, none of which is a single image if that can be helped."""
 
-import hashlib
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from art.data_generators import DataGenerator
 from art.estimators.classification import PyTorchClassifier
 
 from art_ext import inputs
-from art_ext.attributes import digest
+from art_ext.hashing import digest, fingerprint
 
 
 class Batch(NamedTuple):
@@ -57,10 +57,9 @@ def shuffled(data: Batch, batch_size: int, seed: int) -> Source:
         return map(data.take, np.array_split(np.random.default_rng([seed, epoch]).permutation(size), count))
 
     def describe() -> dict[str, Any]:
-        hashed = hashlib.sha256(data.classes.tobytes())
-        for image in data.images:
-            hashed.update(image.astype(np.float32).tobytes())
-        return {"data": hashed.hexdigest(), "soft_labels": digest(data.labels) if data.labels.ndim > 1 else None}
+        images = (image.astype(np.float32).tobytes() for image in data.images)
+        soft_labels = fingerprint(data.labels) if data.labels.ndim > 1 else None
+        return {"data": digest(chain([data.classes.tobytes()], images), 32).hex(), "soft_labels": soft_labels}
 
     return Source(batches, count, int(batch_size), describe)
 

@@ -1,6 +1,6 @@
 """A run's checkpoint file: held by one trainer, checked for damage, and resumed only by the same run."""
 
-import os
+import io
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,12 +13,15 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from art_ext.attributes import attributes, digest
+from art_ext import migrations
+from art_ext.attributes import attributes
+from art_ext.hashing import fingerprint
 from art_ext.identity import Identity
+from art_ext.storage import replacing
 from art_ext.training.identities import Identities, differences
 from art_ext.training.state import TrainingState
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 SCHEDULED = {"lr", "momentum", "betas"}
 """The hyperparameters that PyTorch's schedulers change."""
 CONSTANT = {"initial_lr", "weight_decay", "eps", "nesterov", "dampening", "amsgrad"}
@@ -41,6 +44,10 @@ def resumed(
         if file.exists():
             content = _read(path)
             stored = {part: Identity(**fields) for part, fields in content["identities"].items()}
+            for part in stored.keys() & start.keys():
+                migrations.complete_attributes(
+                    content["format_version"], stored[part].attributes, start[part].attributes
+                )
             began, left = _left.get(file, ({}, {}))
             changed = _changed_settings(content, state, settings)
             changed += _changed_parts(content, state, stored, start, left if began == stored else {})
@@ -60,21 +67,21 @@ def resumed(
             _remember(file, start, identify)
 
 
-def began_half_clean(path: Path) -> bool:
-    """Whether the file holds a run on the paper's mix of images. Up to format 2, that was the default."""
-    settings = _read(path)["settings"] if path.is_file() else {}
-    return (settings.get("clean_share"), settings.get("focus")) == (0.5, 0)
+def stored_settings(path: Path | None) -> dict[str, Any]:
+    return _read(path)["settings"] if path is not None and path.is_file() else {}
 
 
 def save_atomically(content: object, path: Path) -> None:
-    """A kill at any moment leaves either the old file or the new one."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(path.name + ".partial")
-    with partial.open("wb") as file:
-        torch.save(content, file)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+    """Refuses what only an unsafe load could read again, which is a scheduler's or an optimiser's own objects."""
+    # PyTorch reports a full disk as a fault of its own, so it writes to memory.
+    torch.save(content, saved := io.BytesIO())
+    with replacing(path) as file:
+        file.write_bytes(saved.getbuffer())
+        if unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(file):
+            raise ValueError(
+                f"{path} could not be read again, since the state of the scheduler or optimiser holds {unsafe}. Make "
+                "its `state_dict` give plain values and tensors."
+            )
 
 
 @contextmanager
@@ -108,22 +115,21 @@ def _read(path: Path) -> dict[str, Any]:
                     if member.CRC:
                         archive.read(member)
             file.seek(0)
-            content = torch.load(file, map_location="cpu", weights_only=True)
+            with torch.serialization.safe_globals(migrations.NUMPY_NUMBERS):
+                content = torch.load(file, map_location="cpu", weights_only=True)
         except Exception as error:
             raise ValueError(f"{path} is damaged, or is not a training checkpoint. {remedy}") from error
     version = content.get("format_version") if isinstance(content, dict) else None
     if version not in range(1, FORMAT_VERSION + 1) or not content.keys() >= {"settings", *TrainingState.FIELDS}:
         raise ValueError(f"{path} is not a training checkpoint of format 1 to {FORMAT_VERSION}. Name another file.")
-    content["settings"] = {"autocast": None, "focus": 0.0} | content["settings"]
-    if version == 1:
-        return content | {"identities": {}}
-    if "identities" not in content or content.get("digest") != _digest([content[n] for n in TrainingState.FIELDS]):
+    content, digest = migrations.checkpoint(content), _digest([content[name] for name in TrainingState.FIELDS])
+    if "identities" not in content or content.get("digest", "") not in (None, digest):
         raise ValueError(f"{path} is damaged: its weights are not those that were saved. {remedy}")
     return content
 
 
 def _digest(content: Any) -> str:
-    return digest(*(leaf for leaf in tree_leaves(content) if isinstance(leaf, Tensor)))
+    return fingerprint(*(leaf for leaf in tree_leaves(content) if isinstance(leaf, Tensor)))
 
 
 def _changed_settings(content: dict[str, Any], state: TrainingState, settings: dict[str, Any]) -> list[str]:

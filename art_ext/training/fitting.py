@@ -7,7 +7,7 @@ import torch
 from art.defences.preprocessor.preprocessor import PreprocessorPyTorch
 from art.estimators.classification import PyTorchClassifier
 from art.preprocessing.standardisation_mean_std import StandardisationMeanStd, StandardisationMeanStdPyTorch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
 from art_ext.estimator import Network, borrowed, out_of_memory
@@ -91,3 +91,14 @@ class FittedNetwork(Network):
                 raise
             return False
         return True
+
+
+def frozen_layers(model: nn.Module) -> tuple[nn.Module, ...]:
+    """Norms whose weights are frozen, and layers that were put in eval mode inside a module in train mode."""
+
+    def is_frozen(layer: nn.Module, parent: nn.Module) -> bool:
+        weights = list(layer.parameters())
+        is_fixed = hasattr(layer, "running_mean") and bool(weights) and not any(w.requires_grad for w in weights)
+        return is_fixed or (parent.training and not layer.training and next(layer.children(), None) is None)
+
+    return tuple(layer for parent in model.modules() for layer in parent.children() if is_frozen(layer, parent))

@@ -10,12 +10,12 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from art_ext.attributes import attributes
-from art_ext.identity import Identity, identify_model, identify_threat
+from art_ext.identity import CLASSIFIER, Identity, identify_model, identify_threat
 from art_ext.image_format import ImageFormat
 from art_ext.threats import Threat
 
 Identities = dict[str, Identity]
-CLASSIFIER, WEIGHTS = "classifier", "model/weights"
+WEIGHTS = "model/weights"
 IMPLEMENTATION = {"params", "param_names", "foreach", "fused", "capturable"}
 """Entries of a parameter group that do not change the update."""
 

@@ -1,5 +1,6 @@
 """All that a training run must carry from one epoch to the next."""
 
+from collections import Counter, OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -7,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 
 class TrainingState:
@@ -15,9 +15,7 @@ class TrainingState:
 
     FIELDS = ("model", "average", "optimizer", "scheduler", "history")
 
-    def __init__(
-        self, model: torch.nn.Module, optimizer: torch.optim.Optimizer, scheduler: LRScheduler | None, decay: float
-    ) -> None:
+    def __init__(self, model: torch.nn.Module, optimizer: torch.optim.Optimizer, scheduler: Any, decay: float) -> None:
         self.model, self.optimizer, self.scheduler, self.decay = model, optimizer, scheduler, decay
         self.average = _copy(model.state_dict()) if decay else {}
         self.history: list[dict[str, float]] = []
@@ -30,12 +28,6 @@ class TrainingState:
             torch._foreach_lerp_([self.average[name] for name in reals], [present[name] for name in reals], weight)
         for name in present.keys() - reals:
             self.average[name].copy_(present[name])
-
-    def step_scheduler(self, loss: float) -> None:
-        if isinstance(self.scheduler, ReduceLROnPlateau):
-            self.scheduler.step(loss)
-        elif self.scheduler is not None:
-            self.scheduler.step()
 
     def adopt_average(self) -> None:
         if self.decay:
@@ -76,8 +68,10 @@ def _copy(weights: dict[str, Tensor]) -> dict[str, Tensor]:
 
 def _plain(value: Any) -> Any:
     """NumPy numbers, as a user's schedule may give, would make the file unreadable with `weights_only`."""
-    if type(value) is dict:
-        return {key: _plain(item) for key, item in value.items()}
+    if type(value) in (dict, Counter, OrderedDict):
+        return type(value)({_plain(key): _plain(item) for key, item in value.items()})
     if type(value) in (list, tuple):
         return type(value)(map(_plain, value))
+    if isinstance(value, range):
+        return list(value)
     return value.tolist() if isinstance(value, np.generic | np.ndarray) else value

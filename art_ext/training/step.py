@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.utils import get_total_norm
 
 from art_ext import engine
 from art_ext.estimator import Model
@@ -17,7 +18,7 @@ from art_ext.training.losses import divergence, focused, loss_on_logits
 
 @dataclass(frozen=True)
 class Step:
-    """The attack sees `attacked` in eval mode; the update sees `fitted` in train mode."""
+    """The attack sees `attacked` in eval mode; the update sees `fitted` in train mode, but for its `frozen` layers."""
 
     attacked: Model
     fitted: FittedNetwork
@@ -27,6 +28,7 @@ class Step:
     trades: float
     focus: float
     bfloat16: bool
+    frozen: tuple[nn.Module, ...]
     _phases: dict[tuple[Problem, type, float], FixedSteps] = field(default_factory=dict)
     """Kept from batch to batch, since a GPU replays the steps of a stepper that it has seen."""
 
@@ -38,6 +40,9 @@ class Step:
         avoided = self.attacked.scores(x, "steer").softmax(1) if self.trades else labels
         x_adv, attacked = self._attack(x, avoided, number, budget_share)
         estimator.model.train()
+        for layer in self.frozen:
+            layer.eval()
+        buffers = [(buffer, buffer.clone()) for buffer in estimator.model.buffers()]
         criterion = loss_on_logits(estimator.loss)
         if self.trades:
             x, x_adv, labels = self._prepare_pairs(x, x_adv, labels)
@@ -49,6 +54,14 @@ class Step:
             loss = criterion(focused(logits, labels, attacked, self.focus) if self.focus else logits, labels)
         estimator.optimizer.zero_grad()
         loss.backward()
+        slopes = [weight.grad for weight in estimator.model.parameters() if weight.grad is not None]
+        if not (loss + get_total_norm(slopes, torch.inf).to(loss.device)).isfinite():
+            for buffer, before in buffers:
+                buffer.copy_(before)
+            raise FloatingPointError(
+                f"The loss or its gradient is not finite in batch {number + 1} of training, which was not applied. "
+                "Lower the learning rate, and check `augment`."
+            )
         estimator.optimizer.step()
         return loss.detach()
 

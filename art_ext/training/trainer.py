@@ -1,7 +1,6 @@
 """An ART trainer for any threat."""
 
 import math
-import os
 import time
 import warnings
 from collections.abc import Callable, Sequence
@@ -9,7 +8,6 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -18,24 +16,25 @@ from art.data_generators import DataGenerator
 from art.defences.trainer.trainer import Trainer
 from art.estimators.classification import PyTorchClassifier
 from torch import Tensor
-from torch.optim.lr_scheduler import LRScheduler
 from tqdm.auto import tqdm, trange
 
-from art_ext import inputs
+from art_ext import inputs, migrations
 from art_ext.attacks import ComposedAttack, ConvergenceWarning
 from art_ext.estimator import Model, Network, borrowed, check_estimator, default_batch_size, predict_labels
 from art_ext.goals import Untargeted
 from art_ext.image_format import ImageFormat
 from art_ext.randomness import seeded
 from art_ext.steppers.base import Problem
+from art_ext.storage import StrPath, as_path
 from art_ext.threats import Threat
 from art_ext.threats.contract import check_stages, check_threat
 from art_ext.threats.space import Space
 from art_ext.training.batches import Batch, Source, generated, shuffled
-from art_ext.training.checkpoint import began_half_clean, resumed
-from art_ext.training.fitting import FittedNetwork
+from art_ext.training.checkpoint import resumed, stored_settings
+from art_ext.training.fitting import FittedNetwork, frozen_layers
 from art_ext.training.identities import identify_run, outline
 from art_ext.training.losses import loss_on_logits
+from art_ext.training.scheduling import Schedule, Unit
 from art_ext.training.state import TrainingState
 from art_ext.training.step import Step
 
@@ -84,7 +83,7 @@ class ComposedTrainer(Trainer):
         augment: Callable[[Tensor], Tensor] | None = None,
         precision: Literal["auto", "float32"] = "auto",
         bfloat16: bool = False,
-        checkpoint: str | os.PathLike[str] | None = None,
+        checkpoint: StrPath | None = None,
         seed: int = 0,
         verbose: bool = True,
     ) -> None:
@@ -112,8 +111,9 @@ class ComposedTrainer(Trainer):
         self.trades, self.ramp_epochs = _number("trades", trades), _number("ramp_epochs", ramp_epochs)
         self.average_decay, self.bfloat16 = _number("average_decay", average_decay, 1), bool(bfloat16)
         self.precision, self.focus = precision, _number("focus", focus)
-        self.checkpoint = None if checkpoint is None else Path(checkpoint)
+        self.checkpoint = None if checkpoint is None else as_path(checkpoint)
         self.history: list[dict[str, float]] = []
+        self._trained = 0, 0
 
     def fit(
         self,
@@ -123,16 +123,19 @@ class ComposedTrainer(Trainer):
         batch_size: int = 128,
         *,
         validation_data: tuple[Any, Any] | None = None,
-        scheduler: LRScheduler | None = None,
+        scheduler: Any = None,
+        scheduler_step: Unit | None = None,
     ) -> None:
         """Train on images in the classifier's layout, with index, one-hot or soft labels, shuffled each epoch.
 
         :param validation_data: Held-out (x, y) for each epoch's accuracies. Without it they are measured
             on some of the training images.
-        :param scheduler: Of the classifier's optimiser; stepped after each epoch.
+        :param scheduler: PyTorch's or timm's, of the classifier's optimiser.
+        :param scheduler_step: Step it after each "epoch" or each "batch". By default the first, except for
+            `OneCycleLR` and `CyclicLR`.
         """
         source = shuffled(Batch.of(x, y, self.classifier), batch_size, self.seed)
-        self._train(source, nb_epochs, validation_data, scheduler)
+        self._train(source, nb_epochs, validation_data, scheduler, scheduler_step)
 
     def fit_generator(
         self,
@@ -140,70 +143,77 @@ class ComposedTrainer(Trainer):
         nb_epochs: int = 20,
         *,
         validation_data: tuple[Any, Any] | None = None,
-        scheduler: LRScheduler | None = None,
+        scheduler: Any = None,
+        scheduler_step: Unit | None = None,
     ) -> None:
         """As `fit`, on an ART data generator. To resume, it reads and discards the epochs already done."""
-        self._train(generated(generator, self.classifier), nb_epochs, validation_data, scheduler)
+        self._train(generated(generator, self.classifier), nb_epochs, validation_data, scheduler, scheduler_step)
 
     def _train(
-        self, source: Source, nb_epochs: int, validation_data: tuple[Any, Any] | None, scheduler: LRScheduler | None
+        self, source: Source, nb_epochs: int, validation_data: tuple[Any, Any] | None, scheduler: Any, unit: Unit | None
     ) -> None:
         classifier, count, held_out = self.classifier, source.count, validation_data is not None
         inputs.check_count("nb_epochs", nb_epochs, 1)
-        if scheduler is not None and scheduler.optimizer is not classifier.optimizer:
+        if scheduler is not None and getattr(scheduler, "optimizer", None) is not classifier.optimizer:
             raise ValueError("The scheduler drives another optimiser. Build it on `classifier.optimizer`.")
         validation = None if validation_data is None else Batch.of(validation_data[0], validation_data[1], classifier)
-        if self._is_default_mix and self.checkpoint is not None and began_half_clean(self.checkpoint):
+        stored = stored_settings(self.checkpoint)
+        if self._is_default_mix and migrations.began_half_clean(stored):
             self.clean_share, self.focus = 0.5, 0.0
+        schedule = Schedule.of(scheduler, unit or stored.get("scheduler_step"), nb_epochs, count)
+        # A second call goes on where the first ended. With a checkpoint, `nb_epochs` counts from the start instead.
+        epochs_before, batches_before = (0, 0) if self.checkpoint else self._trained
         seeding = partial(seeded, classifier.device, self.seed)
-        with seeding(0):
-            first = next(opening := source.batches(1))
+        with seeding(batches_before):
+            first = next(opening := source.batches(epochs_before + 1))
             step = self._step(first.images)
         monitored = validation or first.take(slice(MONITORED_IMAGES))
         state = TrainingState(classifier.model, classifier.optimizer, scheduler, self.average_decay)
-        with self._resumed(state, source, step.fitted.image_format, nb_epochs) as save:
+        with self._resumed(state, source, schedule, step.fitted.image_format, nb_epochs) as save:
             self.history = state.history
+            schedule.rehearse(range(max(1, len(state.history)), nb_epochs + 1), count)
 
             def record(loss: float, seconds: float) -> None:
-                with seeding(len(state.history) * count), state.averaged():
+                with seeding((epoch := len(state.history)) * count), state.averaged():
                     accuracies = self._accuracies(monitored, source.batch_size)
-                row = {"epoch": len(state.history), "loss": loss, **accuracies}
-                state.history.append(row | {"held_out": held_out, "seconds": seconds})
+                state.history.append(
+                    {"epoch": epoch, "loss": loss, **accuracies, "held_out": held_out, "seconds": seconds}
+                )
+                if epoch:
+                    schedule.after_epoch(epochs_before + epoch, loss, accuracies["robust_accuracy"])
+                    self._trained = epochs_before + epoch, batches_before + epoch * count
                 save()
                 self._announce(monitored.classes)
 
             if not state.history:
                 record(math.nan, 0.0)
             for epoch in range(1, nb_epochs + 1):
-                batches = chain([first], opening) if epoch == 1 else source.batches(epoch)
+                batches = chain([first], opening) if epoch == 1 else source.batches(epochs_before + epoch)
                 losses, started, skip = [], time.perf_counter(), epoch < len(state.history)
                 if epoch > 1 and not skip:
                     # Whether bfloat16 steers well depends on the weights.
                     with seeding(0):
                         step = self._step(first.images)
                 for index in trange(count, desc=f"Epoch {epoch}", leave=False, disable=skip or not self.verbose):
-                    with seeding(number := (epoch - 1) * count + index):
+                    with seeding(number := batches_before + (epoch - 1) * count + index):
                         batch = next(batches)
                         if not skip:
                             share = min(1.0, (number + 1) / (self.ramp_epochs * count)) if self.ramp_epochs else 1.0
                             losses.append(self._update(step, batch, number, share))
-                            state.update_average(number)
+                            state.update_average(number - batches_before)
+                            schedule.after_batch(number + 1)
                 if not skip:
-                    loss = torch.stack(losses).mean().item()
-                    if not math.isfinite(loss):
-                        raise FloatingPointError(f"The loss is {loss} in epoch {epoch}. Lower the learning rate.")
-                    state.step_scheduler(loss)
-                    record(loss, time.perf_counter() - started)
+                    record(torch.stack(losses).mean().item(), time.perf_counter() - started)
             state.adopt_average()
 
     def _resumed(
-        self, state: TrainingState, source: Source, image_format: ImageFormat, nb_epochs: int
+        self, state: TrainingState, source: Source, schedule: Schedule, image_format: ImageFormat, nb_epochs: int
     ) -> AbstractContextManager[Callable[[], None]]:
         if self.checkpoint is None:
             return nullcontext(lambda: None)
         names = ("attack_steps", "clean_share", "trades", "ramp_epochs", "average_decay", "seed", "precision")
         settings = {name: getattr(self, name) for name in names} | source.describe()
-        settings["focus"] = self.focus
+        settings |= {"focus": self.focus, "scheduler_step": schedule.unit}
         settings |= {"batch_size": source.batch_size, **outline(self.threats, state.optimizer, state.scheduler)}
         settings |= {"augment": self.augment is not None, "autocast": "bfloat16" if self.bfloat16 else None}
         parts = self.classifier, self.threats, state.scheduler, self.augment
@@ -220,9 +230,8 @@ class ComposedTrainer(Trainer):
                 check_stages(threat, image_format.image_shape, image_format.pixel_range(device), device)
             spaces = [Space.of(threat, image_format, device) for threat in self.threats]
         problems = tuple(Problem(space, Untargeted(), classifier.nb_classes) for space in spaces)
-        return Step(
-            model, fitted, problems, self.attack_steps, self.clean_share, self.trades, self.focus, self.bfloat16
-        )
+        losses = self.clean_share, self.trades, self.focus
+        return Step(model, fitted, problems, self.attack_steps, *losses, self.bfloat16, frozen_layers(classifier.model))
 
     def _update(self, step: Step, batch: Batch, number: int, share: float) -> Tensor:
         device = self.classifier.device

@@ -1,6 +1,5 @@
 """Which attack meets which network on which images, cut into shards."""
 
-import hashlib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from art_ext.attacks import PAPER_ATTACKS
+from art_ext.hashing import digest
 from art_ext.models import CIFAR10_NETWORKS
 from benchmarks.networks import CASES
 from report.training.assess import FIRST_IMAGE
@@ -221,4 +221,4 @@ def _own_checkpoints(folder: Path) -> dict[str, tuple[str, str]]:
     if not found:
         wanted = " nor ".join(path.name for path in paths.values())
         raise ValueError(f"{folder} holds neither {wanted}. Run `make train` first.")
-    return {name: (str(path), hashlib.sha256(path.read_bytes()).hexdigest()) for name, path in found.items()}
+    return {name: (str(path), digest([path.read_bytes()], 32).hex()) for name, path in found.items()}

@@ -1,7 +1,6 @@
 """Compute one shard, wherever it runs, and note what it was computed from and on."""
 
 import functools
-import hashlib
 import json
 import platform
 import time
@@ -17,6 +16,7 @@ from art.estimators.classification import PyTorchClassifier
 import art_ext
 from art_ext.data import load_cifar10, load_photos, sample_images
 from art_ext.evaluation.shards import Arrays
+from art_ext.hashing import digest
 from art_ext.models import cifar10_classifier, describe_device, imagenet_classifier
 from benchmarks.networks import CASES
 from report.devices import switch_off_tf32
@@ -98,10 +98,7 @@ def _classifier(imagenet: bool, source: str, checkpoint_sha256: str) -> PyTorchC
 
 
 def _digest(arrays: Iterable[np.ndarray]) -> str:
-    digest = hashlib.sha256()
-    for array in arrays:
-        digest.update(array.tobytes())
-    return digest.hexdigest()
+    return digest((array.tobytes() for array in arrays), 32).hex()
 
 
 @functools.cache
@@ -113,5 +110,5 @@ def _versions() -> dict[str, str]:
         "NumPy": np.__version__,
         "ART": art.__version__,
         "art_ext": art_ext.__version__,
-        "art_ext source": hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12],
+        "art_ext source": digest(map(Path.read_bytes, sources), 6).hex(),
     }

@@ -21,7 +21,7 @@ TABLE_NAMES = {
 }
 MEDIANS = (
     "Broken counts the images that were right when clean and wrong after the attack. The other columns are medians "
-    "over those images, with 95% bootstrap intervals, and lower is less visible. L2 is for pixels between 0 and 1, "
+    "over those images, with 95% intervals, and lower is less visible. L2 is for pixels between 0 and 1, "
     "and L∞ is in levels of 255."
 )
 

@@ -4,8 +4,8 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
 
-from art_ext.evaluation.intervals import wilson_interval
 from art_ext.evaluation.records import outcomes
+from art_ext.evaluation.statistics.intervals import wilson_interval
 from report import captions
 from report.evidence import Evidence
 from report.exhibits import FigureExhibit, Section

@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from art_ext import __version__
-from art_ext.evaluation.intervals import wilson_interval
+from art_ext.evaluation.statistics.intervals import wilson_interval
 from report import captions
 from report.columns import TRAINED_IDS
 from report.evidence import FIRST_VERSION, Evidence

@@ -5,8 +5,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy.stats import binomtest
 
-from art_ext.evaluation.intervals import bootstrap_interval, wilson_interval
 from art_ext.evaluation.records import outcomes
+from art_ext.evaluation.statistics.intervals import median_interval, wilson_interval
 from art_ext.metrics.table import METRICS
 from report import captions
 from report.evidence import Evidence, where
@@ -87,7 +87,7 @@ def _gains(needed: dict[tuple[str, str], dict[str, pd.DataFrame]]) -> pd.DataFra
             row = {"attack": combination, "network": network, "minimised": method, "images": len(ratios[method])}
             row |= {"quieter": (ratios[method] > 1).mean(), "p": beats_each_part(tables[method], combination)}
             for metric, values in ratios.items():
-                low, high = bootstrap_interval(values)
+                low, high = median_interval(values)
                 row |= {f"{metric}_ratio": values.median(), f"{metric}_ratio_low": low, f"{metric}_ratio_high": high}
             rows.append(row)
     gains = pd.DataFrame(rows)
@@ -110,7 +110,7 @@ def _gain_table(gains: pd.DataFrame, legend: str) -> TableExhibit:
         for _, row in gains.iterrows()
     ]
     caption = (
-        "Is a combination quieter than its parts? A ratio is the median, with a 95% bootstrap interval, of each "
+        "Is a combination quieter than its parts? A ratio is the median, with a 95% interval, of each "
         "image's distortion under its better part over that under the combination. Above 1 favours the combination, "
         "and a failure counts as infinite. p tests, in the minimised metric, whether the combination beats each part "
         "on most images: the larger of two one-sided sign tests, with Holm's correction over all rows. Images counts "

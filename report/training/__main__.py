@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from art_ext.storage import as_path
 from report.training.assess import assess
 from report.training.recipes import DEFAULT_RECIPES, RECIPES
 from report.training.runs import IMAGES, make, write_outcomes, write_records
@@ -13,7 +14,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--recipes", nargs="+", choices=RECIPES, default=list(DEFAULT_RECIPES))
     parser.add_argument("--images", type=int, default=IMAGES, help="training images; 50000 is the whole set")
     parser.add_argument("--epochs", type=int, help="of the recipe and of its warm-up, in place of their own")
-    parser.add_argument("--out", type=Path, default=Path("out/networks"))
+    parser.add_argument("--out", type=as_path, default=Path("out/networks"))
     parser.add_argument("--assess", type=int, default=0, metavar="N", help="then attack N test images from 5000 on")
     parser.add_argument("--doubt", action="store_true", help="with --assess, try other attacks on the survivors")
     args = parser.parse_args(arguments)

@@ -138,5 +138,6 @@ def train(recipe: Recipe, network: PyTorchClassifier, images: int, checkpoint: P
         recipe.batch_size,
         validation_data=load_cifar10(count=min(images, VALIDATION_IMAGES)),
         scheduler=CosineAnnealingLR(optimizer, recipe.cosine_epochs) if recipe.cosine_epochs else None,
+        scheduler_step="epoch",
     )
     return trainer.history

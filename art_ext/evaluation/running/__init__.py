@@ -1,0 +1,1 @@
+"""Computing the records of a study."""

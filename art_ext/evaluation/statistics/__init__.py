@@ -1,0 +1,1 @@
+"""What follows from records: intervals, paired tests and doubts."""

@@ -1,0 +1,1 @@
+"""Keeping records in a folder or a CSV file."""

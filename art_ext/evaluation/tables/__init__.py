@@ -1,0 +1,1 @@
+"""Summaries as text, CSV, Markdown and LaTeX."""
