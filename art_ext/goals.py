@@ -60,6 +60,13 @@ class Targeted(Goal):
     def is_met(self, predictions: Tensor, labels: Tensor) -> Tensor:
         return predictions == labels
 
+    def loss(self, logits: Tensor, labels: Tensor, rivals: Tensor) -> Tensor:
+        """Its gradient holds down every class that is near the lead, or they would only take turns."""
+        gap = self.gaps(logits, labels)[:, 0].detach()
+        width = 0.1 * spread(logits).detach()[:, None] + 1e-30
+        soft = self.soft_margin(logits / width, labels) * width[:, 0]
+        return gap + (soft - soft.detach())
+
 
 def _split(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     return logits.gather(1, labels[:, None])[:, 0], logits.scatter(1, labels[:, None], -torch.inf)

@@ -77,10 +77,19 @@ class PixelRange:
         unmoved = (count - self.to_levels(original)).abs() < self.slack
         return with_gradient_of(torch.where(unmoved, original, self.from_levels(count)), image)
 
-    def holds(self, images: Tensor) -> Tensor:
-        """Whether each image lies on the levels, to within what standardising it in float32 would move it."""
+    def holds(self, images: Tensor, resolution: float = 0.0) -> Tensor:
+        """Whether each image lies on the levels, to within what standardising it in float32 would move it.
+
+        :param resolution: The relative precision of the type that the images came in, if that is coarser.
+        """
         count = self.to_levels(images)
-        return (count - count.round()).abs().amax((1, 2, 3)) < 4 * self.slack
+        return (count - count.round()).abs().amax((1, 2, 3)) < max(4 * self.slack, resolution * (self.levels or 0))
+
+    def same(self, first: Tensor, second: Tensor) -> Tensor:
+        """Whether two images differ by no more than that."""
+        if self.low is None:
+            return (first == second).flatten(1).all(1)
+        return (self.to_unit(first) - self.to_unit(second)).abs().amax((1, 2, 3)) < 1.2e-6
 
     def as_saved(self) -> "PixelRange":
         """The same bounds with the levels of an 8-bit file."""

@@ -29,6 +29,12 @@ def _numeric(name: str, value: Any) -> np.ndarray:
     return array
 
 
+def resolution_of(x: Any) -> float:
+    """The relative precision of images in half precision, which cannot hold k/255 closely. Zero for any others."""
+    kind = str(getattr(x, "dtype", "")).removeprefix("torch.")
+    return torch.finfo(getattr(torch, kind)).eps / 2 if kind in ("float16", "bfloat16") else 0.0
+
+
 def check_count(name: str, value: object, least: int) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"`{name}` must be a whole number, got {value!r}.")

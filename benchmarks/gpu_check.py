@@ -28,9 +28,9 @@ TEST_SECONDS = 480
 
 def tests(on_gpu: bool) -> dict[str, Any]:
     # LPIPS would need a download.
-    chosen = ["-m", "gpu", "-k", "not lpips"] if on_gpu else ["-m", "not gpu", "tests/attacks/test_precision.py"]
+    chosen = ["-m", "gpu", "-k", "not lpips"] if on_gpu else ["-m", "not gpu", "tests/estimator/test_precision.py"]
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--disable-warnings", *chosen]
-    files = [str(path) for path in (ROOT / "tests").glob("test_*.py") if _has_gpu_tests(path)] if on_gpu else []
+    files = [str(path) for path in (ROOT / "tests").rglob("test_*.py") if _has_gpu_tests(path)] if on_gpu else []
     done = subprocess.run(
         [*command, *files], cwd=ROOT, capture_output=True, text=True, timeout=TEST_SECONDS, check=False
     )

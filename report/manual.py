@@ -11,7 +11,7 @@ from urllib.parse import unquote
 MODULES = (
     "art_ext",
     *(f"art_ext.{name}" for name in ("attacks", "attacks.composed", "threats", "metrics", "evaluation", "plots")),
-    *(f"art_ext.{name}" for name in ("data", "models", "theory", "steppers.base")),
+    *(f"art_ext.{name}" for name in ("data", "models", "theory", "steppers.base", "schedules.base")),
 )
 # Code comes first, so that what looks like a link inside it is passed over.
 _CODE_OR_LINK = re.compile(

@@ -12,6 +12,7 @@ LAYERS = [
     {"threats", "goals", "data", "randomness", "saving"},
     {"metrics", "theory"},
     {"steppers"},
+    {"schedules"},
     {"engine"},
     {"inputs", "models"},
     {"estimator", "attributes"},

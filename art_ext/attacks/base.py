@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, InitVar, dataclass, field, fields
 from typing import Any, ClassVar, Literal, TypeVar, cast, dataclass_transform
 
 import numpy as np
+import torch
 from art.attacks.attack import EvasionAttack
 from art.estimators.classification import PyTorchClassifier
 from tqdm.auto import tqdm
@@ -14,10 +15,9 @@ from art_ext import engine, inputs
 from art_ext.attacks.budgets import check_budgets
 from art_ext.attacks.job import Job
 from art_ext.attacks.result import AttackResult
+from art_ext.engine import Group
 from art_ext.estimator import Model, check_estimator
-from art_ext.steppers.base import Problem
-from art_ext.steppers.images import Clean
-from art_ext.steppers.state import State
+from art_ext.steppers.base import Images, Problem
 from art_ext.threats import Threat
 from art_ext.threats.contract import check_stages
 
@@ -87,7 +87,7 @@ class ThreatAttack(EvasionAttack):
     def _default_max_iter(self) -> int: ...
 
     @abstractmethod
-    def _solve(self, model: Model, problem: Problem, images: Iterator[State]) -> Iterator[State]:
+    def _solve(self, model: Model, problem: Problem, images: Iterator[Images]) -> Iterator[Group]:
         """Take the images through the engine, under a threat that has at least one stage."""
 
     def _confirms(self) -> bool:
@@ -117,6 +117,11 @@ class ThreatAttack(EvasionAttack):
         """Return `run(x, y).x_adv`, without keeping the parameters. Of the keywords, only `mask` is read."""
         return self._run(x, y, kwargs.get("mask"), reports=False).x_adv
 
+    def __call__(self, x: Any, y: Any = None) -> torch.Tensor:
+        """As `generate`, for PyTorch code: the images come back as a tensor on the device of `x`."""
+        x_adv = torch.from_numpy(self.generate(x, y))
+        return x_adv.to(x.device) if isinstance(x, torch.Tensor) else x_adv
+
     def run(self, x: Any, y: Any = None, mask: Any = None) -> AttackResult:
         """Attack a batch of images.
 
@@ -143,12 +148,23 @@ class ThreatAttack(EvasionAttack):
         check_stages(threat, image_format.image_shape, image_format.pixel_range(estimator.device), estimator.device)
         check_budgets(threat, images, image_format, self._may_be_unbounded)
         options = (bool(self.targeted), bool(self.savable), self.precision, self.batch_size, self.seed, self.max_iter)
-        job = Job(estimator, threat, images, labels, mask, image_format, *options, reports, self._confirms())
+        job = Job(
+            estimator,
+            threat,
+            images,
+            labels,
+            mask,
+            image_format,
+            *options,
+            reports,
+            self._confirms(),
+            inputs.resolution_of(x),
+        )
         # Images finish in groups, so only the average rate says how long is left.
         style: dict[str, Any] = {"desc": type(self).__name__, "unit": "image", "miniters": 0, "smoothing": 0}
         with tqdm(total=len(images), delay=2, disable=not self.verbose, **style) as bar:
             return job.run(self._solve if active else _only_look, bar.update)
 
 
-def _only_look(model: Model, problem: Problem, images: Iterator[State]) -> Iterator[State]:
-    return engine.run(model, [Clean(problem)], images)
+def _only_look(model: Model, problem: Problem, images: Iterator[Images]) -> Iterator[Group]:
+    return (engine.looked_at(model, problem, group) for group in images)

@@ -9,16 +9,27 @@ import numpy as np
 
 from art_ext import engine, inputs
 from art_ext.attacks.base import ThreatAttack, attack_class
-from art_ext.engine import parts
+from art_ext.engine import Group
 from art_ext.estimator import Model
-from art_ext.steppers import fixed, paper
-from art_ext.steppers.base import Problem
-from art_ext.steppers.confirm import confirmations
-from art_ext.steppers.images import Clean
-from art_ext.steppers.state import State
+from art_ext.schedules import parts, plain
+from art_ext.schedules.search import Facts
+from art_ext.steppers.base import Images, Problem
+from art_ext.steppers.fixed import FixedDescent
+from art_ext.steppers.noise import mix
+from art_ext.steppers.paper import MAX_STEPS
 from art_ext.threats import Chain, Delta, Stage, Threat
 from art_ext.threats.base import as_budget
 from art_ext.threats.contract import check_threat
+
+
+def facts_of(model: Model) -> Facts:
+    return Facts(model.traits.jumps, model.noisy, model.steering_error)
+
+
+def searched(model: Model, problem: Problem, max_iter: int, images: Iterator[Images]) -> Iterator[Group]:
+    """The images after the default search."""
+    tracks = parts.search_with_parts(problem, max_iter, facts_of(model))
+    return engine.run(model, problem, tracks, (engine.looked_at(model, problem, each) for each in images))
 
 
 @attack_class
@@ -52,22 +63,23 @@ class BudgetAttack(ThreatAttack):
 
     def _default_max_iter(self) -> int:
         if not self.early_stop:
-            return fixed.DEFAULT_STEPS
-        return paper.MAX_STEPS if self.optimizer == "paper" else parts.default_max_iter(self._stage_count())
+            return plain.FIXED_STEPS
+        return MAX_STEPS if self.optimizer == "paper" else parts.default_max_iter(self._stage_count())
 
     def _confirms(self) -> bool:
         return bool(self.early_stop)
 
-    def _solve(self, model: Model, problem: Problem, images: Iterator[State]) -> Iterator[State]:
+    def _solve(self, model: Model, problem: Problem, images: Iterator[Images]) -> Iterator[Group]:
         if not self.early_stop:
             constant = None if self.eps_step is None else [self._step(stage) for stage in problem.space.stages]
             # Starts follow the weights: fresh at each step of a trainer, and the same on an unchanged model.
-            images = fixed.reseeded(images, model.network.checksum())
-            return engine.run(model, [fixed.FixedSteps(problem, self.max_iter, constant)], images)
+            key, classes = model.network.checksum(), self.estimator.nb_classes
+            groups = (engine.unseen(problem, each._replace(seed=mix(each.seed, key)), classes) for each in images)
+            return engine.run(model, problem, [plain.fixed(FixedDescent(problem, self.max_iter, constant))], groups)
         if self.optimizer == "paper":
-            schedule = [Clean(problem), *confirmations(problem, [paper.PaperSteps(problem, self.max_iter)])]
-            return engine.run(model, schedule, images)
-        return parts.search_with_parts(model, problem, self.max_iter, images)
+            groups = (engine.looked_at(model, problem, each) for each in images)
+            return engine.run(model, problem, [plain.paper(problem, self.max_iter)], groups)
+        return searched(model, problem, self.max_iter, images)
 
     def _step(self, stage: Stage) -> np.ndarray | float:
         if self.eps_step is None or not isinstance(stage, Delta):

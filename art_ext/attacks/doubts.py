@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from art_ext.engine import Outcome
 from art_ext.estimator import Model
-from art_ext.steppers.images import is_blind
-from art_ext.steppers.state import State
 
 
 class GradientMaskingWarning(UserWarning):
@@ -30,10 +29,10 @@ class Evidence:
     blind: int = 0
     late: int = 0
 
-    def add(self, images: State, success: np.ndarray) -> None:
+    def add(self, outcome: Outcome, success: np.ndarray) -> None:
         self.survivors += int((~success).sum())
-        self.blind += int((is_blind(images).cpu().numpy() & ~success).sum())
-        self.late += int((images.broke_late.cpu().numpy() & success).sum())
+        self.blind += int(((2 * outcome.dead_gradients > outcome.gradients) & ~success).sum())
+        self.late += int((outcome.late & success).sum())
 
     def warn(self, model: Model, max_iter: int) -> None:
         if model.noisy and not model.network.averages_noise:
@@ -41,7 +40,7 @@ class Evidence:
                 "The model's outputs are random",
                 "Average over its randomness with an EoT preprocessing step, or switch the randomness off",
             )
-        if blind := self.survivors if model.unmasks else self.blind:
+        if blind := self.survivors if model.traits.unmasks else self.blind:
             _warn_of_masking(
                 f"The model gave zero or NaN gradients for {blind} of the images that survived",
                 "Give non-differentiable steps an `estimate_forward` or `estimate_gradient` (BPDA)",

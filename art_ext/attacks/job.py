@@ -11,17 +11,18 @@ from torch import Tensor
 
 from art_ext.attacks.doubts import Evidence
 from art_ext.attacks.result import AttackResult
+from art_ext.engine import UNKNOWN, Group, Outcome
 from art_ext.estimator import Model, Network, Precision, borrowed, check_numbers, default_batch_size, out_of_memory
 from art_ext.goals import Targeted, Untargeted
 from art_ext.hashing import digest
 from art_ext.image_format import ImageFormat
-from art_ext.steppers.base import BROKEN, PHASES, UNKNOWN, Problem
-from art_ext.steppers.images import arrive
-from art_ext.steppers.state import State
+from art_ext.schedules.base import PHASES
+from art_ext.steppers.base import Images, Problem
+from art_ext.steppers.rows import together
 from art_ext.threats import Stage, Threat
 from art_ext.threats.space import Space
 
-Solve = Callable[[Model, Problem, Iterator[State]], Iterator[State]]
+Solve = Callable[[Model, Problem, Iterator[Images]], Iterator[Group]]
 
 
 @dataclass(eq=False)
@@ -30,6 +31,7 @@ class Job:
 
     :param reports: Whether more than the images is wanted.
     :param confirms: Whether `solve` settles each image's success in the model's own precision.
+    :param resolution: That of `inputs.resolution_of`.
     """
 
     estimator: PyTorchClassifier
@@ -46,6 +48,7 @@ class Job:
     max_iter: int
     reports: bool
     confirms: bool
+    resolution: float
 
     @cached_property
     def result(self) -> AttackResult:
@@ -69,20 +72,21 @@ class Job:
 
     def run(self, solve: Solve, progress: Callable[[int], object]) -> AttackResult:
         """Where the default batch does not fit in memory, halve it and go on with the images that are left."""
-        left, batch_size, evidence = np.ones(len(self.x), bool), self.result.batch_size, Evidence()
+        left, batch_size, evidence = np.ones(len(self.x), bool), self.batch_size, Evidence()
         while left.any():
             try:
                 with borrowed(self.estimator):
-                    network = Network(self.estimator, self.image_format, self.x[: min(2, batch_size)])
+                    network = Network(self.estimator, self.image_format, self.x[: min(2, batch_size or 2)])
                     model = Model(network, batch_size, self.precision, lambda: progress(0))
-                    problem = self._problem(model)
-                    for images in solve(model, problem, self._arrivals(model, problem, np.flatnonzero(left))):
-                        rows = self._deliver(model, problem, images, evidence)
+                    problem, batch_size = self._problem(model), model.batch_size
+                    for group in solve(model, problem, self._arrivals(model, problem, np.flatnonzero(left))):
+                        rows = self._deliver(model, problem, group, evidence)
                         left[rows] = False
                         progress(len(rows))
             except RuntimeError as error:
                 if not out_of_memory(error):
                     raise
+                batch_size = batch_size or 2
                 if self.batch_size is None and batch_size > 1:
                     batch_size //= 2
                     continue
@@ -90,15 +94,13 @@ class Job:
                 message = f"Out of memory on {self.estimator.device} with batch_size={batch_size}. {remedy}."
                 raise torch.OutOfMemoryError(message) from error
             evidence.warn(model, self.max_iter)
-        return replace(self.result, batch_size=batch_size)
+        return replace(self.result, batch_size=batch_size or self.result.batch_size)
 
     def _problem(self, model: Model) -> Problem:
         space = Space.of(self.threat, self.image_format, model.device)
-        goal = Targeted() if self.targeted else Untargeted()
-        classes, rounding = self.estimator.nb_classes, model.network.rounding
-        return Problem(space, goal, classes, rounding, model.steering_error, model.noisy, model.jumps)
+        return Problem(space, Targeted() if self.targeted else Untargeted())
 
-    def _arrivals(self, model: Model, problem: Problem, numbers: np.ndarray) -> Iterator[State]:
+    def _arrivals(self, model: Model, problem: Problem, numbers: np.ndarray) -> Iterator[Images]:
         device, load, pixel_range = model.device, self.image_format.load, problem.space.pixel_range
         for rows in np.split(numbers, range(model.batch_size, len(numbers), model.batch_size)):
             given = self.x[rows]
@@ -106,54 +108,50 @@ class Job:
             x = load(given, torch.device("cpu"))
             seeds = [_image_seed(self.seed, image) for image in x.numpy()]
             label, seed, number = torch.tensor(np.stack([labels, seeds, rows]), device=device)
-            x, more = x.to(device), {"number": number}
-            if self.mask is not None:
-                more["mask"] = load(self.mask[rows], device, bool)
-            if pixel_range.levels is not None:
-                more["on_levels"] = torch.ones_like(label, dtype=torch.bool)
-            elif self.savable and pixel_range.low is not None:
-                more["on_levels"] = pixel_range.as_saved().holds(x)
-            yield arrive(problem, x, label, seed, self.max_iter, **more)
+            x, mask = x.to(device), None if self.mask is None else load(self.mask[rows], device, bool)
+            on_levels = torch.full_like(label, pixel_range.levels is not None, dtype=torch.bool)
+            if self.savable and pixel_range.low is not None and pixel_range.levels is None:
+                on_levels = pixel_range.as_saved().holds(x, self.resolution)
+            yield Images(number, x, label, seed, on_levels, mask)
 
-    def _deliver(self, model: Model, problem: Problem, images: State, evidence: Evidence) -> np.ndarray:
-        result, space = self.result, problem.space
-        rows, labels = images.number.cpu().numpy(), images.label.cpu().numpy()
-        check_numbers(images.clean_margin.cpu().numpy())
-        x_adv = space.render(images.x, images.point, getattr(images, "mask", None)).image
+    def _deliver(self, model: Model, problem: Problem, group: Group, evidence: Evidence) -> np.ndarray:
+        result, space, (images, outcome) = self.result, problem.space, group
+        rows, labels, point = images.number.cpu().numpy(), images.label.cpu().numpy(), together(outcome.point)
+        check_numbers(outcome.clean_gaps)
+        x_adv = space.render(images.x, point, images.mask).image
         result.x_adv[rows] = self.image_format.unload(x_adv)
-        if not (self.reports or self.confirms or model.unmasks or images.dead_gradients.any()):
+        if not (self.reports or self.confirms or model.traits.unmasks or outcome.dead_gradients.any()):
             return rows
-        prediction = self._known_predictions(model, images)
+        prediction = self._known_predictions(model, outcome, labels)
         unknown = prediction == UNKNOWN
         prediction[unknown] = model.predict(result.x_adv[rows[unknown]])
         success = (prediction == labels) == self.targeted
-        evidence.add(images, success)
+        evidence.add(outcome, success)
         if not self.reports:
             return rows
-        between_levels, unsure = images.between_levels.cpu().numpy() & success, np.zeros_like(success)
-        if (
-            not self.confirms
-            and not space.pixel_range.levels
-            and (unsure := images.on_levels.cpu().numpy() & success).any()
-        ):
-            saved = self.image_format.unload(space.pixel_range.as_saved().round(x_adv, images.x))[unsure]
-            between_levels[unsure] = (model.predict(saved) == labels[unsure]) != self.targeted
+        between_levels = outcome.between_levels & success
+        # A success that no round has confirmed, as after fixed steps, has yet to be tried in a file.
+        unsure = success & ~outcome.success & images.on_levels.cpu().numpy() & (space.pixel_range.levels is None)
+        if unsure.any():
+            file, fitting = space.saved(images.x, point, x_adv, images.mask)
+            fails = (model.predict(self.image_format.unload(file)[unsure]) == labels[unsure]) != self.targeted
+            between_levels[unsure] = fails | (fitting != point).any(1).cpu().numpy()[unsure]
         result.success[rows], result.prediction[rows], result.between_levels[rows] = success, prediction, between_levels
-        result.phase[rows] = np.array(PHASES)[images.phase.cpu().numpy() * success]
-        result.gradient_passes[rows] = images.gradients.cpu().numpy()
-        result.forward_passes[rows] = images.forwards.cpu().numpy() + unknown + unsure + (self.labels is None)
-        found = iter(space.params(images.point))
+        result.phase[rows] = np.array(PHASES)[outcome.phase * success]
+        result.gradient_passes[rows] = outcome.gradients
+        result.forward_passes[rows] = outcome.forwards + unknown + unsure + (self.labels is None)
+        found = iter(space.params(point))
         for stage, whole in zip(self.threat.stages, result.params, strict=True):
             if not stage.is_off:
                 whole[rows] = self._unload(stage, next(found))
         return rows
 
-    def _known_predictions(self, model: Model, images: State) -> np.ndarray:
+    def _known_predictions(self, model: Model, outcome: Outcome, labels: np.ndarray) -> np.ndarray:
         """What the search has already seen of `predict`, which saves a pass."""
         if not (self.confirms and model.is_predict):
-            return np.full(len(images), UNKNOWN)
-        resisting = torch.where((images.margin > 0) & (not self.targeted), images.label, UNKNOWN)
-        return torch.where(images.status == BROKEN, images.prediction, resisting).cpu().numpy()
+            return np.full(len(labels), UNKNOWN)
+        resists = (outcome.margin > 0) & (model.steers_exactly and not self.targeted)
+        return np.where(outcome.success, outcome.prediction, np.where(resists, labels, UNKNOWN))
 
     def _unload(self, stage: Stage, params: Tensor) -> np.ndarray:
         return self.image_format.unload(params) if stage.pixelwise else params.cpu().numpy()

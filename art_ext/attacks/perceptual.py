@@ -5,20 +5,21 @@ from numbers import Real
 from typing import Any, ClassVar, Literal
 
 import numpy as np
+import torch
 
 from art_ext import engine, inputs
 from art_ext.attacks.base import attack_class
-from art_ext.attacks.composed import GivenThreat
-from art_ext.engine import parts
+from art_ext.attacks.composed import GivenThreat, facts_of, searched
+from art_ext.engine import Group
 from art_ext.estimator import Model
 from art_ext.metrics.objectives import Distance, Objective
-from art_ext.steppers.base import Problem
-from art_ext.steppers.least_visible import Refinement
-from art_ext.steppers.state import State
+from art_ext.schedules import parts
+from art_ext.schedules.least_visible import REFINING_STEPS, WITHIN_BUDGET, least_visible
+from art_ext.steppers.base import Images, Problem
+from art_ext.steppers.rows import together
 from art_ext.threats import Threat
 
 Metric = Literal["ssim", "lpips"] | Distance
-REFINING_STEPS = 140
 
 
 @attack_class
@@ -79,9 +80,31 @@ class PerceptualAttack(GivenThreat):
             raise ValueError(f"{named[0]} needs the pixel range. Give the estimator `clip_values`.")
         return self.threat
 
-    def _solve(self, model: Model, problem: Problem, images: Iterator[State]) -> Iterator[State]:
+    def _solve(self, model: Model, problem: Problem, images: Iterator[Images]) -> Iterator[Group]:
         objective = Objective(self._metrics(), self._budgets(), model.network.sample, problem.space.pixel_range)
         steps, reserved = (REFINING_STEPS, REFINING_STEPS) if self._max_iter is None else (self.max_iter, 0)
-        refinement = Refinement(problem, objective, steps, self.max_iter)
-        found = parts.search_with_parts(model, problem, self.max_iter - reserved, images)
-        return map(refinement.end, engine.run(model, refinement.schedule(), map(refinement.begin, found)))
+        allowed = -np.inf if objective.budgets is None else WITHIN_BUDGET
+
+        def opened(group: Group) -> Group:
+            images, outcome = group
+            x_adv = problem.space.render(images.x, together(outcome.point), images.mask).image
+            size = objective.reported(images.x, x_adv).float().cpu().numpy()
+            is_open = outcome.success & (outcome.margin < outcome.clean_gaps.min(1)) & (size > allowed)
+            # A success that does not hold in a file need not be kept so.
+            on_levels = images.on_levels & torch.from_numpy(~outcome.between_levels).to(model.device)
+            return Group(images._replace(on_levels=on_levels), outcome._replace(size=size, is_open=is_open))
+
+        def within_budget(group: Group) -> Group:
+            """An image that is not comes back unchanged, so that `predict` agrees with `success`."""
+            outcome = group.outcome
+            clean_margin = outcome.clean_gaps.min(1)
+            failed = (outcome.size > allowed) & (outcome.margin < clean_margin)
+            outcome.point[failed] = 0 * outcome.point[failed]
+            outcome.margin[failed], outcome.success[failed] = clean_margin[failed], False
+            return group
+
+        found = map(opened, searched(model, problem, self.max_iter - reserved, images))
+        refined = engine.run(
+            model, problem, [least_visible(problem, objective, steps, self.max_iter, facts_of(model))], found
+        )
+        return refined if objective.budgets is None else map(within_budget, refined)

@@ -1,7 +1,8 @@
 """What an attack returns."""
 
 import os
-from dataclasses import dataclass, field
+from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from art_ext.saving import save_images
 from art_ext.threats import Flow, Threat
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class AttackResult:
     """Adversarial images and how they were made. Every array has the image on its first axis.
 
@@ -25,7 +26,7 @@ class AttackResult:
     :ivar gradient_passes: Forward and backward passes through the model.
     :ivar forward_passes: Passes without a backward one.
     :ivar phase: The name of the phase that broke the image, or "" for a survivor.
-    :ivar between_levels: Successes on 8-bit images that no longer fool the model once rounded to 8 bits.
+    :ivar between_levels: Successes on 8-bit images that, rounded to 8 bits, no longer fool the model or pass `eps`.
     """
 
     x_adv: np.ndarray
@@ -37,10 +38,20 @@ class AttackResult:
     phase: np.ndarray
     between_levels: np.ndarray
     threat: Threat
-    image_format: ImageFormat = field(repr=False)
-    mask: np.ndarray | None = field(repr=False)
-    device: torch.device = field(repr=False)
-    batch_size: int = field(repr=False)
+    image_format: ImageFormat
+    mask: np.ndarray | None
+    device: torch.device
+    batch_size: int
+
+    def __repr__(self) -> str:
+        phases = ", ".join(f"{count} {name}" for name, count in Counter(self.phase[self.success]).most_common())
+        passes = 2 * self.gradient_passes + self.forward_passes
+        return (
+            f"<AttackResult under {self.threat!r}\n"
+            f"  {self.success.sum()} of {len(self.success)} images meet the goal{phases and f': {phases}'}\n"
+            f"  {self.between_levels.sum()} of those do not once saved\n"
+            f"  {passes.sum() / max(1, len(passes)):.1f} passes an image, and at most {passes.max(initial=0)}>"
+        )
 
     @property
     def flow(self) -> np.ndarray:

@@ -1,184 +1,181 @@
-"""One stepper's slots: filling them, taking a step in all of them, and emptying those whose lane has ended."""
+"""One stepper's running lanes: their slots on the device, and the best that each has found."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from art_ext.engine.graphs import Graphs
-from art_ext.steppers.base import Mode, Phase, Stepper, Trial
-from art_ext.steppers.noise import mix
-from art_ext.steppers.state import Rows, State, where
+from art_ext.steppers.base import Answer, Evidence, Slots, Stepper, Verdict
+from art_ext.steppers.rows import apart, each, join, take, where
+from art_ext.threats.space import Rendering
 
-SETTINGS = ("row", "phase", "rank", "steps", "allowance")
-LANE = np.dtype([(name, np.int64) for name in (*SETTINGS, "step", "won")] + [("score", float)])
-"""The host's record of a lane: its image's row in the pool, and how many of its `steps` may take a gradient."""
-LONG_RUN = 16
-
-
-class Scorer(Protocol):
-    """The model, as the engine sees it."""
-
-    device: torch.device
-    batch_size: int
-    graphs: Graphs | None
-
-    def scores(self, images: Tensor, mode: Mode) -> Tensor:
-        """Logits (N, classes), for any number of images."""
-
-    def gradient(
-        self, images: Tensor, loss: Callable[[Tensor], Tensor], mode: Mode, softness: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        """The logits, and the gradient of their loss in the images."""
+LANE = np.dtype(
+    [(name, np.int64) for name in ("run", "round", "column", "rival", "steps", "allowance", "limit", "step")]
+)
+"""The host's record of a lane. Of its planned `steps` it may take `limit`, and `allowance` of those with a gradient."""
 
 
-def batch_sizes(most: int, device: torch.device) -> list[int]:
-    """The few sizes that a batch is rounded up to. Libraries prepare their kernels anew for every size."""
-    if device.type == "cuda":
-        return sorted({max(1, most // share) for share in (1, 2, 4, 8, 16)})
-    # Where images are small, PyTorch takes longer over one than over two.
-    least = {2} if most >= 32 else {1, min(2, most)}
-    return sorted({max(1, int(most * share)) for share in (1, 3 / 4, 1 / 2, 1 / 4, 1 / 8, 1 / 16)} | least)
+class Tally(NamedTuple):
+    """What the engine keeps of a lane, on the device. From `point` to `holds`, it is of the lane's best point.
+
+    :param holds: That point met the goal in a round that confirms, in an 8-bit file too.
+    :param second_looks: How many times the model saw an image both saved and unsaved.
+    """
+
+    aim: Any
+    tolerance: Any
+    allowance: Any
+    limit: Any
+    active: Any
+    won: Any
+    point: Any
+    score: Any
+    margin: Any
+    prediction: Any
+    holds: Any
+    gaps: Any
+    evidence: Evidence
+    dead_gradients: Any
+    second_looks: Any
+
+    @classmethod
+    def fresh(
+        cls, point: Tensor, ways: int, aim: Tensor, tolerance: Tensor, allowance: Tensor, limit: Tensor
+    ) -> "Tally":
+        none, zero, no = torch.full_like(aim, torch.inf), torch.zeros_like(limit), limit < 0
+        gaps, evidence = none[:, None].repeat(1, ways), Evidence(*[torch.zeros_like(aim)] * 3)
+        return cls(aim, tolerance, allowance, limit, ~no, no, point, none, none, zero, no, gaps, evidence, zero, zero)
 
 
-def steps_per_look(device: torch.device) -> int:
-    """On a GPU a look makes the host wait, and an idle slot costs almost nothing."""
-    return 1 if device.type == "cpu" else 4
+class Ended(NamedTuple):
+    """Lanes with their tallies, on the host."""
+
+    lanes: np.ndarray
+    tally: Tally
 
 
-def step(model: Scorer, stepper: Stepper, slots: State, with_gradient: bool) -> None:
-    """Ask, score and tell, and keep each slot's best. Its shapes are fixed, and it never waits for the device."""
-    count, width, mask = len(slots), stepper.width, getattr(slots, "mask", None)
+class Question(NamedTuple):
+    """:param images: What the model is shown: where they are `rounded`, the images of the `saved` points in a file."""
 
-    def widened(values: Tensor) -> Tensor:
-        return values if width == 1 else values.repeat_interleave(width, 0)
-
-    point = stepper.ask(slots)
-    rendering = stepper.space.render(widened(slots.x), point, None if mask is None else widened(mask), with_gradient)
-    images, slopes = stepper.view(slots, rendering.image.detach()), []
-    if with_gradient:
-        loss = partial(stepper.loss, slots)
-        logits, image_slope = model.gradient(images, loss, stepper.mode, getattr(slots, "softness", None))
-        image_slope = image_slope.nan_to_num(0.0, 0.0, 0.0)
-        slopes, losses = rendering.pull_back(image_slope), loss(logits)
-        # A slot that has ended, or that is on a last look, gets a gradient only because its neighbours do.
-        slots.learning = slots.active & (slots.step < slots.allowance)
-        slots.dead_gradients = slots.dead_gradients + (slots.learning & (image_slope.abs().sum((1, 2, 3)) == 0))
-    else:
-        logits = model.scores(images, stepper.mode)
-        image_slope = losses = logits.new_empty(0)
-    gaps = stepper.goal.gaps(logits, widened(slots.label)).nan_to_num(torch.inf, torch.inf).view(count, width, -1)
-    margins = gaps.amin(2)
-    margin, choice = margins.min(1)
-    if width > 1:
-        point = point.view(count, width, -1)[torch.arange(count, device=point.device), choice]
-
-    score, won, giving_up = stepper.tell(slots, Trial(rendering, logits, margins, margin, losses, slopes, image_slope))
-
-    active = slots.active
-    better = active & (won | (score < slots.score))
-    slots.best, slots.score = where(better, point, slots.best), torch.where(better, score, slots.score)
-    slots.gaps = where(active, slots.gaps.minimum(gaps.amin(1)), slots.gaps)
-    slots.won, slots.step = slots.won | (active & won), slots.step + active
-    slots.active = active & ~won & (slots.step < slots.steps)
-    if giving_up is not None:
-        slots.active = slots.active & ~giving_up
+    rendering: Rendering
+    images: Tensor
+    softness: Tensor | None
+    saved: Tensor | None = None
+    rounded: Tensor | None = None
 
 
 class Batch:
-    """A stepper's lanes: those in the `queue`, those `running` in slots, and those `ended` but not yet settled."""
-
-    def __init__(self, model: Scorer, stepper: Stepper) -> None:
-        self.model, self.stepper = model, stepper
-        sizes = batch_sizes(model.batch_size, model.device)
-        self.sizes = sorted({size // stepper.width for size in sizes} - {0}) or [1]
-        self.queue = self.running = self.ended = np.empty(0, LANE)
-        self._slots: State | None = None
-        self._places = np.empty(0, np.int64)
-        self._outcomes: list[State] = []
-
-    def __len__(self) -> int:
-        return len(self.queue) + len(self.running)
+    def __init__(self, stepper: Stepper[Any, Any], confirms: bool) -> None:
+        self.stepper, self.confirms, self.lanes = stepper, confirms, np.empty(0, LANE)
+        self.slots: Slots
+        self.state: Any
+        self.tally: Tally
 
     @property
-    def is_full(self) -> bool:
-        return len(self) >= self.sizes[-1]
+    def rows(self) -> int:
+        return len(self.lanes) * self.stepper.width
 
-    def fill(self, pool: State, schedule: Sequence[Phase]) -> None:
-        """Give free slots to waiting lanes: early phases first, and every image's first lane before any second."""
-        room = self.sizes[-1] - len(self.running)
-        if room and len(self.queue):
-            queue = self.queue[np.lexsort((self.queue["rank"], self.queue["phase"]))]
-            new, self.queue = queue[:room], queue[room:]
-            kept = [self._slots.take(self.upload(self._places))] if self._slots and len(self.running) else []
-            self._slots = State.cat([*kept, self._start(new, pool, schedule)])
-            self.running = np.concatenate([self.running, new])
-            self._places = np.arange(len(self.running))
-        assert self._slots is not None
-        count, left = len(self.running), self.running["steps"] - self.running["step"]
-        steady = not self.stepper.stops_early and left.min() >= min(LONG_RUN, left.max())
-        size = count if steady else next(size for size in self.sizes if size >= count)
-        if size != len(self._slots):
-            self._slots = self._slots.take(self.upload(np.resize(self._places, size)))
-            self._slots.active = torch.arange(size, device=self.model.device) < count
-            self._places = np.arange(count)
+    def add(self, lanes: list[np.ndarray], started: list[tuple[Slots, Any, Tally]]) -> None:
+        present = [(self.slots, self.state, self.tally)] if len(self.lanes) else []
+        self.slots, self.state, self.tally = join(present + started)
+        self.lanes = np.concatenate([self.lanes, *lanes])
 
-    def _start(self, lanes: np.ndarray, pool: State, schedule: Sequence[Phase]) -> State:
-        rows, phases, ranks, steps, allowance = self.upload(np.stack([lanes[name] for name in SETTINGS]))
-        numbers, counts = np.unique(lanes["phase"], return_counts=True)
-        groups = zip(numbers, rows.split(counts.tolist()), ranks.split(counts.tolist()), strict=True)
-        slots = State.cat([schedule[number].start(Rows(pool, some), places) for number, some, places in groups])
-        names = ("x", "label", "seed", "gaps", *self.stepper.needs, *["mask"] * hasattr(pool, "mask"))
-        vars(slots).update(vars(pool.take(rows, names)))
-        slots.key, slots.steps, slots.allowance = mix(mix(slots.seed, phases), ranks), steps, allowance
-        slots.step = slots.dead_gradients = torch.zeros_like(steps)
-        slots.active, slots.learning, slots.won = steps > 0, allowance > 0, steps < 0
-        slots.best, slots.gaps = slots.point, torch.full_like(slots.gaps, torch.inf)
-        slots.score = slots.gaps[:, 0]
-        self.stepper.start(slots)
-        return slots
+    def keep(self, kept: np.ndarray) -> None:
+        if not kept.all():
+            rows, self.lanes = upload(np.flatnonzero(kept), self.stepper.space.device), self.lanes[kept]
+            self.slots, self.state, self.tally = take((self.slots, self.state, self.tally), rows)
 
-    def serve(self) -> np.ndarray:
-        """Take a few steps, look at the device once, and return the lanes that have ended."""
-        slots, running = self._slots, self.running
-        assert slots is not None
-        for ahead in range(min(steps_per_look(self.model.device), (running["steps"] - running["step"]).max())):
-            self._step(slots, bool((running["step"] + ahead < running["allowance"]).any()))
-        seen = torch.stack([values.double() for values in (slots.active, slots.step, slots.won, slots.score)])
-        active, running["step"], running["won"], running["score"] = seen.cpu().numpy()[:, self._places]
-        over = active == 0
-        if over.any():
-            names = ("best", "score", "won", "gaps", "dead_gradients", *self.stepper.reports)
-            self._outcomes.append(slots.take(self.upload(self._places[over]), names))
-            self.ended = np.concatenate([self.ended, running[over]])
-            self.running, self._places = running[~over], self._places[~over]
-        return running[over]
+    def ask(self, with_gradient: bool) -> Question:
+        space, images = self.stepper.space, self.slots.images
+        points, softness = self.stepper.ask(self.state, self.slots)
+        x, mask = each(self._widened, (images.x, images.mask))
+        rendering = space.render(x, points, mask, with_gradient and self.stepper.wants_gradient)
+        image = rendering.image.detach()
+        if not self.confirms:
+            return Question(rendering, image, softness)
+        file, saved = space.saved(x, points, image, mask)
+        # An image within float rounding of its file is that file.
+        rounded = images.on_levels & ~space.pixel_range.same(file, image)
+        return Question(rendering, where(rounded, file, image), softness, where(rounded, saved, points), rounded)
 
-    def _step(self, slots: State, with_gradient: bool) -> None:
-        def plain(slots: State) -> None:
-            step(self.model, self.stepper, slots, with_gradient)
+    def loss(self, logits: Tensor) -> Tensor:
+        return self.stepper.loss(logits, self.slots) if self.stepper.wants_gradient else logits[:, 0] * 0
 
-        if self.model.graphs is None:
-            plain(slots)
-        else:
-            self.model.graphs.take((self.stepper, with_gradient), plain, slots)
+    def tell(self, question: Question, logits: Tensor, unsaved: Tensor, image_slope: Tensor | None) -> None:
+        """:param unsaved: The logits without rounding to a file's levels, where a round that confirms has those too."""
+        slots, tally, count = self.slots, self.tally, len(self.lanes)
+        gaps = self._gaps(unsaved).view(count, self.stepper.width, -1)
+        margins, point = gaps.amin(2), question.rendering.point.detach()
+        margin, choice = margins.min(1)
+        if self.stepper.width > 1:
+            point = point.view(count, self.stepper.width, -1)[torch.arange(count, device=point.device), choice]
+        prediction, holds = tally.prediction, tally.holds
+        if question.saved is not None:
+            # A point that had to move to fit its file stands or falls with the file. Any other must hold both ways.
+            in_file, moved = self._gaps(logits).amin(1), (question.saved != point).any(1)
+            margins = torch.where(moved, in_file, in_file.maximum(margin))[:, None]
+            holds = margins[:, 0] < tally.aim
+            point, margin = where(holds, question.saved, point), torch.where(holds & moved, in_file, margin)
+            prediction = where(holds & moved, logits, unsaved).argmax(1)
+            tally = tally._replace(second_looks=tally.second_looks + (tally.active & question.rounded))
 
-    def cancel(self, winners: np.ndarray) -> np.ndarray:
-        """Drop the lanes that rank after their image's winner, and return their rows."""
-        waiting, going = (lanes["rank"] <= winners[lanes["row"]] for lanes in (self.queue, self.running))
-        rows = np.concatenate([self.queue["row"][~waiting], self.running["row"][~going]])
-        self.queue, self.running, self._places = self.queue[waiting], self.running[going], self._places[going]
-        return rows
+        margins = margins - tally.aim[:, None]
+        answer = Answer(question.rendering, margins, margins.amin(1), margin - tally.aim, [], logits)
+        # A slot that has ended, or that is on its last look, gets a gradient only because its neighbours do.
+        learning = tally.active & (slots.step < tally.allowance)
+        if self.stepper.wants_gradient:
+            answer = answer._replace(loss=self.loss(logits) - tally.aim)
+            if image_slope is not None:
+                answer = answer._replace(slopes=question.rendering.pull_back(image_slope), image_slope=image_slope)
+                dead = learning & (image_slope.abs().sum((1, 2, 3)) == 0)
+                tally = tally._replace(dead_gradients=tally.dead_gradients + dead)
+        self.state, verdict = self.stepper.tell(self.state, slots, answer)
 
-    def collect(self, due: np.ndarray) -> tuple[np.ndarray, State]:
-        """Hand over all ended lanes with their outcomes, and keep only those that are not `due`."""
-        lanes, outcomes = self.ended, State.cat(self._outcomes)
-        self.ended = lanes[~due]
-        self._outcomes = [] if due.all() else [outcomes.take(self.upload(np.flatnonzero(~due)))]
-        return lanes, outcomes
+        won = tally.active & (answer.margin < 0 if verdict.won is None else verdict.won)
+        score = margin if verdict.score is None else verdict.score
+        # A margin within rounding of zero could change its sign at another batch size, so such a point is never kept.
+        score = torch.where(margin.abs() < tally.tolerance, torch.inf, score)
+        better, step = won | (tally.active & (score < tally.score)), slots.step + tally.active
+        active = tally.active & ~won & (step < tally.limit)
+        self.slots, self.tally = (
+            slots._replace(step=step),
+            tally._replace(
+                active=active if verdict.giving_up is None else active & ~verdict.giving_up,
+                won=tally.won | won,
+                point=where(better, point if verdict.point is None else verdict.point, tally.point),
+                score=torch.where(better, score, tally.score),
+                margin=torch.where(better, margin, tally.margin),
+                prediction=torch.where(better, prediction, tally.prediction),
+                holds=torch.where(better, holds, tally.holds),
+                gaps=where(tally.active, tally.gaps.minimum(gaps.amin(1)), tally.gaps),
+                evidence=_updated(learning, verdict, tally.evidence),
+            ),
+        )
 
-    def upload(self, values: np.ndarray) -> Tensor:
-        return torch.from_numpy(np.ascontiguousarray(values)).to(self.model.device, non_blocking=True)
+    def collect(self) -> Ended | None:
+        """Look at the device, and hand over the lanes that have ended."""
+        active, self.lanes["step"] = torch.stack([self.tally.active.long(), self.slots.step]).cpu().numpy()
+        if active.all():
+            return None
+        tally = take(self.tally, upload(np.flatnonzero(active == 0), self.stepper.space.device))
+        on_host = each(lambda values: values.cpu().numpy(), tally._replace(point=None))
+        ended = Ended(self.lanes[active == 0], on_host._replace(point=apart(tally.point)))
+        self.keep(active > 0)
+        return ended
+
+    def _gaps(self, logits: Tensor) -> Tensor:
+        return self.stepper.goal.gaps(logits, self._widened(self.slots.images.label)).nan_to_num(torch.inf, torch.inf)
+
+    def _widened(self, values: Tensor) -> Tensor:
+        return values if self.stepper.width == 1 else values.repeat_interleave(self.stepper.width, 0)
+
+
+def _updated(learning: Tensor, verdict: Verdict, evidence: Evidence) -> Evidence:
+    if verdict.evidence is None:
+        return evidence
+    return Evidence(*(torch.where(learning, new, old) for new, old in zip(verdict.evidence, evidence, strict=True)))
+
+
+def upload(values: np.ndarray, device: torch.device) -> Tensor:
+    return torch.from_numpy(np.ascontiguousarray(values)).to(device, non_blocking=True)

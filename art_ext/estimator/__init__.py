@@ -1,7 +1,7 @@
 """The only part of the package that touches the internals of ART's estimators."""
 
-from art_ext.estimator.lending import borrowed, check_estimator, default_batch_size, out_of_memory
-from art_ext.estimator.model import Model, Precision
+from art_ext.estimator.lending import borrowed, check_estimator, default_batch_size, eagerly, out_of_memory
+from art_ext.estimator.model import Model
 from art_ext.estimator.network import (
     Network,
     answers_vary,
@@ -10,6 +10,7 @@ from art_ext.estimator.network import (
     predict_labels,
     predict_scores,
 )
+from art_ext.estimator.probing import Precision
 
 __all__ = [
     "Model",
@@ -21,6 +22,7 @@ __all__ = [
     "check_estimator",
     "check_numbers",
     "default_batch_size",
+    "eagerly",
     "out_of_memory",
     "predict_labels",
     "predict_scores",

@@ -1,8 +1,9 @@
 """Which estimators can be used, and how to use one and leave it as it was."""
 
 import math
+import sys
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -35,6 +36,19 @@ def default_batch_size(device: torch.device, image_shape: tuple[int, ...]) -> in
     return max(1, min(64 if math.prod(image_shape) > 1024 else 256, 2**19 // pixels))
 
 
+def fitting_batch_size(free: int, activations: int, image_shape: tuple[int, ...]) -> int:
+    """The largest power of two, up to 1,024, that takes a quarter of a GPU's `free` bytes. Recordings take more.
+
+    :param activations: The model's bytes for one image. The threat and the steppers add about 40 images.
+    """
+    return min(1024, 2 ** int(math.log2(max(1, free / 4 / (activations + 160 * math.prod(image_shape))))))
+
+
+def eagerly() -> AbstractContextManager[Any]:
+    """Compiled models run as they were written. Every batch size and every rewrite would compile them again."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
+
+
 def out_of_memory(error: BaseException) -> bool:
     return isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error)
 
@@ -56,12 +70,13 @@ def setting(owners: Iterable[Any], name: str, value: object) -> Iterator[None]:
 def borrowed(classifier: PyTorchClassifier, learning: bool = False) -> Iterator[None]:
     """Eval mode with gradients on, autocast off and cuDNN repeatable. Afterwards modes and buffers are as they were.
 
-    :param learning: Let the buffers change.
+    :param learning: Let the buffers change, and a compiled model run compiled.
     """
     modules = list(classifier._model.modules())
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(setting(modules, "training", False))
+        stack.enter_context(nullcontext() if learning else eagerly())
         if classifier.device.type == "cuda":
             stack.enter_context(setting([torch.backends.cudnn], "deterministic", True))
         for module in () if learning else modules:

@@ -1,7 +1,7 @@
 """An ART classifier as a function of (N, C, H, W) images, and its predictions."""
 
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -13,7 +13,7 @@ from art.preprocessing.expectation_over_transformation.pytorch import EoTPyTorch
 from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from art_ext.estimator.lending import borrowed, default_batch_size, out_of_memory
+from art_ext.estimator.lending import borrowed, default_batch_size, out_of_memory, setting
 from art_ext.estimator.outputs import SWITCHED_OFF, Outputs
 from art_ext.estimator.preprocessing import differentiable
 from art_ext.goals import spread
@@ -23,7 +23,8 @@ from art_ext.randomness import seeded
 
 Rewrite = Callable[[], AbstractContextManager[Any]]
 """Makes a context in which the model's operations are replaced by others."""
-ROUNDING, TF32_ROUNDING = 5e-5, 2e-3
+Loss = Callable[[Tensor], Tensor]
+ROUNDING, TF32_ROUNDING, QUANTISED_ROUNDING = 5e-5, 2e-3, 1e-2
 
 
 class Network:
@@ -42,15 +43,18 @@ class Network:
         operations = [step for step in steps if (step.apply_fit if fitting else step.apply_predict)]
         self._steps = [differentiable(step) for step in operations]
         self.averages_noise = any(isinstance(step, EoTPyTorch) for step in operations)
+        self.recurrent = [part for part in self.module.modules() if isinstance(part, torch.nn.RNNBase)]
         self.weight_type = next((p.dtype for p in self.module.parameters() if p.is_floating_point()), torch.float32)
 
-    def forward(self, x: Tensor, channels_last: bool = False, rewrite: Rewrite = nullcontext) -> Tensor:
+    def forward(self, x: Tensor, channels_last: bool = False, *rewrites: Rewrite) -> Tensor:
         """The model's own outputs, (N, outputs), as `predict` gets them before postprocessing."""
         x = self._preprocessed(x)
         layout = torch.channels_last if channels_last and x.ndim == 4 else torch.contiguous_format
         # A model that works in place must not reach the attack's own tensors.
         x = x.to(self.input_type, copy=True, memory_format=layout)
-        with rewrite():
+        with ExitStack() as stack:
+            for rewrite in rewrites:
+                stack.enter_context(rewrite())
             output = self.module(x)[-1]
         if not isinstance(output, Tensor):
             raise TypeError(
@@ -60,9 +64,24 @@ class Network:
             )
         return output.reshape(len(x), -1).float()
 
-    def logits(self, x: Tensor, channels_last: bool = False, rewrite: Rewrite = nullcontext) -> Tensor:
+    def logits(self, x: Tensor, channels_last: bool = False, *rewrites: Rewrite) -> Tensor:
         """(N, classes), averaged over an EoT step's samples."""
-        return self._averaged(self.outputs.logits(lambda batch: self.forward(batch, channels_last, rewrite), x), len(x))
+        return self._averaged(
+            self.outputs.logits(lambda batch: self.forward(batch, channels_last, *rewrites), x), len(x)
+        )
+
+    def differentiate(self, logits: Loss, images: Tensor, loss: Loss, reentrant: bool) -> tuple[Tensor, Tensor]:
+        """The `logits` of the images, and the gradient of their loss in the images. The weights' is left alone."""
+        images = images.detach().requires_grad_()
+        # cuDNN differentiates a recurrent layer only in training mode, which without dropout is the same function.
+        with (
+            setting(self.recurrent, "training", True),
+            setting(self.recurrent, "dropout", 0.0),
+            setting(self.module.parameters() if reentrant else (), "requires_grad", False),
+        ):
+            if (scores := logits(images)).requires_grad:
+                loss(scores).sum().backward(inputs=None if reentrant else [images])
+        return scores.detach(), torch.zeros_like(images) if images.grad is None else images.grad
 
     def _preprocessed(self, x: Tensor) -> Tensor:
         x = self.image_format.outward(x)
@@ -117,6 +136,9 @@ class Network:
     @cached_property
     def rounding(self) -> float:
         """How far another batch size may move a margin, as a share of the spread of the logits."""
+        # Dynamic quantisation takes its scale from the whole batch.
+        if any(".quantized.dynamic." in type(part).__module__ for part in self.module.modules()):
+            return QUANTISED_ROUNDING
         if self.device.type == "cuda" and self.weight_type == torch.float32:
             capability = torch.cuda.get_device_capability(self.device)
             return TF32_ROUNDING if uses_tf32(self.module, capability) else ROUNDING
@@ -138,10 +160,11 @@ class Network:
         """The sample with its first image in every row."""
         return self.sample[:1].repeat(len(self.sample), 1, 1, 1)
 
-    def checksum(self) -> int:
+    def checksum(self, buffers: bool = False) -> int:
         """The sum of the weights' bit patterns. Integers add up exactly, so it is the same on any device."""
         integers = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-        weights = [p.detach() for p in self.module.parameters() if p.is_floating_point() and p.layout == torch.strided]
+        tensors = chain(self.module.parameters(), self.module.buffers() if buffers else ())
+        weights = [p.detach() for p in tensors if p.is_floating_point() and p.layout == torch.strided]
         patterns = [weight.view(integers[weight.itemsize]) for weight in weights]
         sums = [bits.sum(dtype=bits.dtype).to(self.device, torch.int64) for bits in patterns]
         return int(torch.stack(sums).sum()) if sums else 0

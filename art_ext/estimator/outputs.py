@@ -68,7 +68,9 @@ class Outputs:
                     return cls(probabilities=False, squashed=True)
         in_range = bool(((output >= 0) & (output <= 1)).all())
         if not single:
-            votes = any(shape[-1] == output.shape[1] and len(shape) <= 3 for shape in seen.shapes)
+            # Attention has softmaxes too, but only a vote gives nothing but shares or their logarithms.
+            is_share = bool((output >= 0).all() | (output <= 1e-6).all())
+            votes = is_share and any(shape[-1] == output.shape[1] and len(shape) <= 3 for shape in seen.shapes)
             return cls(in_range and (votes or bool(((output.sum(1) - 1).abs() < 1e-4).all())), votes=votes)
         if in_range and not isinstance(loss, torch.nn.BCELoss | torch.nn.BCEWithLogitsLoss):
             raise ValueError(

@@ -29,11 +29,11 @@ def bfloat16_pays(device: torch.device, cost: float) -> bool:
 
 
 class Survey(TorchFunctionMode):
-    """Watches one pass for its `cost`, its layers, and the batch norms that alone read a convolution's output."""
+    """Watches one pass for its `cost`, `memory` and layers, and for batch norms that alone read a convolution."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.cost = 0.0
+        self.cost, self.memory = 0.0, 0
         self.layers: list[tuple[Tensor, Tensor | None]] = []
         self._outputs: dict[int, tuple[Tensor, Tensor]] = {}
         self._reads: Counter[int] = Counter()
@@ -43,6 +43,8 @@ class Survey(TorchFunctionMode):
         result = func(*args, **(kwargs or {}))
         if any(isinstance(leaf, Tensor) for leaf in tree_leaves(result)):
             self._reads.update(id(leaf) for leaf in tree_leaves((args, kwargs)) if id(leaf) in self._outputs)
+        if isinstance(result, Tensor) and result._base is None and not any(result is value for value in args):
+            self.memory += result.numel() * result.itemsize
         if func in (torch.conv2d, functional.linear) and len(args) > 2:
             self.cost += result.numel() * args[1][0].numel()
             if isinstance(args[1], nn.Parameter) and isinstance(args[2], nn.Parameter | None):
@@ -69,8 +71,9 @@ class Steering(TorchFunctionMode):
     The first and the last layer stay in float32: bfloat16 resolves neither one level of a pixel nor a small margin.
     """
 
-    def __init__(self, survey: Survey, bfloat16: bool, fold: bool, channels_last: bool) -> None:
+    def __init__(self, survey: Survey, bfloat16: bool, fold: bool, channels_last: bool, device: torch.device) -> None:
         super().__init__()
+        self.channels_last, self._device = channels_last, device
         self.bfloat16, self._layers, self._folds = bfloat16, survey.layers, survey.folds() if fold else {}
         self._folded = {id(norm[0]) for norm in self._folds.values()}
         self._format = torch.channels_last if channels_last else torch.contiguous_format
@@ -98,8 +101,9 @@ class Steering(TorchFunctionMode):
             self._weights[id(original)] = weight.detach().to(dtype, copy=True, memory_format=layout), bias
 
     @contextmanager
-    def applied(self, device: torch.device) -> Iterator[None]:
-        with torch.autocast(device.type, torch.bfloat16, enabled=self.bfloat16), self:
+    def applied(self) -> Iterator[None]:
+        # Autocast's cache of weights is freed when the caller's outermost autocast ends, so no recording may read it.
+        with torch.autocast(self._device.type, torch.bfloat16, self.bfloat16, cache_enabled=False), self:
             yield
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

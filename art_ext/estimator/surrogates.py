@@ -1,5 +1,7 @@
 """Gradients for models whose own say little. Each rewrites operations as they run, and leaves the model alone."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -37,7 +39,7 @@ class Jumps(TorchFunctionMode):
 
 
 class Unmasking(TorchFunctionMode):
-    """Passes the gradient straight through rounding, thresholds, integer types, `detach` and `no_grad`."""
+    """Passes the gradient straight through rounding, thresholds, integers, quantisation, `detach` and `no_grad`."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -57,6 +59,9 @@ class Unmasking(TorchFunctionMode):
             result = _call(func, args, kwargs)
             if not isinstance(result, Tensor):
                 return result
+            if _is_live(first) and name.startswith("linear_dynamic"):
+                unpack = torch.ops.quantized.linear_unpack_fp16 if "fp16" in name else torch.ops.quantized.linear_unpack
+                return with_gradient_of(result, torch.nn.functional.linear(first, unpack(args[1])[0].dequantize()))
             if _is_live(first) and name in STAIRCASES:
                 return with_gradient_of(result, first / args[1] if "div" in name else first)
             smooth = first if _is_live(first) else self._behind.get(id(first), (None, None))[1]
@@ -75,49 +80,63 @@ class Unmasking(TorchFunctionMode):
 
 
 class Softening(TorchFunctionMode):
-    """Gives each ReLU the slope of a soft one, `softness` (N,) standard deviations of its image's input wide."""
+    """Gives each activation the slope of a softer one, `softness` standard deviations of its image's input wide.
 
-    def __init__(self, softness: Tensor) -> None:
+    :param softness: For the first few of the batch's `count` images. Where it is zero, the slope is the true one.
+    """
+
+    def __init__(self, softness: Tensor, count: int) -> None:
         super().__init__()
-        self.softness = softness
+        self.softness, self.count = softness, count
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, options = getattr(func, "__name__", ""), dict(kwargs or {})
-        leak = _leak(name.removesuffix("_"), [*args[1:], *(v for k, v in options.items() if k != "inplace")], options)
-        if leak is not None and _is_live(x := args[0]) and x.ndim > 1 and len(x) % len(self.softness) == 0:
-            in_place = name.endswith("_") or bool(options.get("inplace"))
-            return _SoftRelu.apply(x, self.softness.repeat_interleave(len(x) // len(self.softness)), leak, in_place)
-        return _call(func, args, kwargs)
+        if not args or not _is_live(x := args[0]) or x.ndim < 2 or len(x) % self.count:
+            return _call(func, args, kwargs)
+        if (gate := _gate(name.removesuffix("_"), list(args[1:]), options)) is None:
+            return _call(func, args, kwargs)
+        softness = self.softness.repeat_interleave(len(x) // self.count).view(-1, *[1] * (x.ndim - 1))
+        soft = x.detach()[: len(softness)]
+        slope = gate(soft, softness * _deviation(soft)).to(x.dtype)
+
+        def soften(true: tuple[Tensor, ...], incoming: tuple[Tensor, ...]) -> None:
+            true[0][: len(slope)].lerp_(incoming[0][: len(slope)] * slope, (softness > 0).to(slope.dtype))
+
+        # Working in place on a view would hide the activation's own node of the graph.
+        result = func(given := x if x._base is None else x.clone(), *args[1:], **options)
+        if result.grad_fn is not None:
+            result.grad_fn.register_hook(soften)
+        return x.copy_(result) if result is given and given is not x else result
 
 
-def _leak(name: str, settings: list[Any], options: dict[str, Any]) -> float | None:
-    """The slope below zero of an operation that is a ReLU under any of its names."""
+def _deviation(x: Tensor) -> Tensor:
+    """Of each image. It is many times faster than `std`."""
+    axes = tuple(range(1, x.ndim))
+    power = torch.linalg.vector_norm(x, dim=axes, keepdim=True).square() / x[0].numel()
+    return (power - x.mean(axes, keepdim=True).square()).clamp(min=0).sqrt()
+
+
+Gate = Callable[[Tensor, Tensor], Tensor]
+"""From an activation's input and a width to its softened slope."""
+
+
+def _gate(name: str, settings: list[Any], options: dict[str, Any]) -> Gate | None:
+    """None for an operation that is no activation."""
+    numbers = [v for v in (*settings, *options.values()) if isinstance(v, int | float) and not isinstance(v, bool)]
+    if name in ("gelu", "silu"):
+        backward = partial(torch.ops.aten.gelu_backward, **options) if name == "gelu" else torch.ops.aten.silu_backward
+        return lambda x, width: backward(torch.ones_like(x), x * (1 + 3 * width**2).rsqrt())
     if name == "leaky_relu":
-        return settings[0] if settings else 0.01
-    at_zero = len(settings) == 1 and isinstance(settings[0], int | float) and settings[0] == 0 and "max" not in options
-    return 0.0 if name == "relu" or (name in ("clamp", "clip", "clamp_min") and at_zero) else None
+        leak = numbers[0] if numbers else 0.01
+        return lambda x, width: _step(x, width).mul_(1 - leak).add_(leak)
+    if name == "relu6" or (name == "hardtanh" and numbers == [0, 6]):
+        return lambda x, width: _step(x, width).mul_(_step(6 - x, width))
+    from_zero = numbers == [0] and len(settings) + len(options) == 1 and "max" not in options
+    return _step if name == "relu" or (name in ("clamp", "clip", "clamp_min") and from_zero) else None
 
 
-class _SoftRelu(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, softness: Tensor, leak: float, in_place: bool) -> Tensor:
-        axes, count = tuple(range(1, x.ndim)), x[0].numel()
-        # Many times faster than `std`.
-        variance = (
-            torch.linalg.vector_norm(x, dim=axes, keepdim=True).square() / count - x.mean(axes, keepdim=True).square()
-        )
-        width = softness.view_as(variance) * variance.clamp(min=0).sqrt()
-        ctx.gate = (x * (1 / (width + 1e-20)).to(x.dtype)).clamp_(-20, 20).sigmoid_()
-        if in_place:
-            ctx.mark_dirty(x)
-        if leak:
-            ctx.gate.mul_(1 - leak).add_(leak)
-            return torch.nn.functional.leaky_relu(x, leak, in_place)
-        return x.relu_() if in_place else x.relu()
-
-    @staticmethod
-    def backward(ctx: Any, *slopes: Tensor) -> tuple[Tensor, None, None, None]:
-        return slopes[0] * ctx.gate, None, None, None
+def _step(x: Tensor, width: Tensor) -> Tensor:
+    return (x * (1 / (width + 1e-20)).to(x.dtype)).clamp_(-20, 20).sigmoid_()
 
 
 class Tempering(TorchFunctionMode):

@@ -55,11 +55,11 @@ class Objective:
         self._ends = [0, *itertools.accumulate(map(len, references))]
         return list(itertools.chain(*references))
 
-    def measure(self, reference: list[Tensor], x_adv: Tensor) -> tuple[Tensor, Tensor]:
+    def measure(self, reference: Sequence[Tensor], x_adv: Tensor) -> tuple[Tensor, Tensor]:
         """What to minimise, and the size."""
         spans = zip(self.forms, itertools.pairwise(self._ends), strict=True)
         smooth, standard = zip(
-            *(form.distances(reference[first:last], x_adv) for form, (first, last) in spans), strict=True
+            *(form.distances(list(reference[first:last]), x_adv) for form, (first, last) in spans), strict=True
         )
         return self._combined(smooth, SHARPNESS), self._combined(standard, torch.inf).detach()
 

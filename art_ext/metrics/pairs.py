@@ -9,7 +9,8 @@ from torch import Tensor
 
 from art_ext.image_format import RANGE_TOLERANCE, ImageFormat
 
-CHUNK_VALUES = 2**19
+CHUNK_VALUES, GPU_CHUNK_VALUES = 2**19, 2**23
+"""A CPU is fastest while a chunk fits its cache. A GPU takes 55 images of 224 px at once."""
 
 
 class FormatKeywords(TypedDict, total=False):
@@ -61,7 +62,7 @@ def measure_pairs(
             chunk = unit if scaled else chunk
         return image_format.inward(chunk)
 
-    step = max(1, CHUNK_VALUES // int(np.prod(x.shape[1:])))
+    step = max(1, (CHUNK_VALUES if device.type == "cpu" else GPU_CHUNK_VALUES) // int(np.prod(x.shape[1:])))
     chunks = [
         metric(prepare("x", x[start : start + step]), prepare("x_adv", x_adv[start : start + step]))
         for start in range(0, len(x), step)

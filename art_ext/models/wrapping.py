@@ -98,7 +98,11 @@ def torch_classifier(
     )
     device = next((weight.device for weight in model.parameters()), torch.device("cpu"))
     scored = _Scores(model, *constants, output, bool(pipeline and unstated and pipeline.bgr))
-    count = _count_outputs(scored.to(device).eval(), shape, unstated and not pipeline)
+    try:
+        scored.to(device).eval()
+    except NotImplementedError as error:
+        raise TypeError("ART cannot put a model from `torch.export` in eval mode. Pass the module itself.") from error
+    count = _count_outputs(scored, shape, unstated and not pipeline)
     synonyms = classes_of(model, count)
     if subset is not None:
         kept = _chosen(subset, synonyms, count)

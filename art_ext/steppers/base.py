@@ -1,72 +1,104 @@
-"""What the engine runs: a schedule of phases, each of which gives images lanes of steps for a stepper."""
+"""A stepper is an optimiser. It asks about points and is told the answers; it never calls the model."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
 from art_ext.goals import Goal
 from art_ext.steppers.noise import Noise
-from art_ext.steppers.state import State, where
 from art_ext.threats.space import Rendering, Space
 
-Mode = Literal["own", "steer", "smooth"]
-"""The model as it is; its fast approximation; or that approximation with a smoothed backward pass."""
-SURVIVING, CLAIMED, BROKEN = range(3)
-"""An image's status. A success is only claimed until the model itself has confirmed it."""
-UNKNOWN = -1
-"""In place of a broken image's `prediction`."""
-PHASES = ("", "clean", "gentle", "poses", "descent", "smoothed", "patches", "last effort", "fixed", "paper")
-"""What a result may say broke an image."""
+Settings = TypeVar("Settings")
+State = TypeVar("State")
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """What is the same for every image.
-
-    :param rounding: How far another batch size may move a margin, as a share of the logits' spread.
-    :param steering_error: The same for steering instead of using the model's own precision. Zero if they are one.
-    :param noisy: Whether the model answers differently each time.
-    :param jumps: Whether the model rounds, thresholds or ranks its values, so that gradients miss part of a change.
-    """
+    """What is the same for every image."""
 
     space: Space
     goal: Goal
-    classes: int
-    rounding: float = 0.0
-    steering_error: float = 0.0
-    noisy: bool = False
-    jumps: bool = False
 
     @cached_property
     def noise(self) -> Noise:
         return Noise(self.space.size + 1024, self.space.device)
 
-    @cached_property
-    def level(self) -> Tensor | None:
-        """The step of each parameter that moves pixels by one level of a file, or zero: (size,)."""
-        pixel_range = self.space.pixel_range
-        if pixel_range.low is None:
-            return None
-        level = self.space.levels(pixel_range if pixel_range.levels else pixel_range.as_saved())
-        return level if level.any() else None
+
+class Images(NamedTuple):
+    """:param number: Each one's place in the caller's input.
+    :param on_levels: Whether its success should also hold in an 8-bit file.
+    :param reference: For training, a distribution over the classes to move away from.
+    """
+
+    number: Tensor
+    x: Tensor
+    label: Tensor
+    seed: Tensor
+    on_levels: Tensor
+    mask: Tensor | None = None
+    reference: Tensor | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class Trial:
-    """What the model said of the points that a stepper asked for.
+class Slots(NamedTuple):
+    """What the engine keeps of each lane, for any stepper to read.
 
-    :param margins: For each point, (slots, width). Negative where the goal is met.
+    :param lower: With `upper`, the image's own bounds on its point.
+    :param rival: A column of the goal's gaps, or `NEAREST`.
+    :param key: For `Problem.noise`.
+    :param step: How many of its `steps` are done.
+    """
+
+    images: Images
+    lower: Tensor
+    upper: Tensor
+    rival: Tensor
+    key: Tensor
+    step: Tensor
+    steps: Tensor
+
+    @property
+    def cosine(self) -> Tensor:
+        """From 1 at a lane's first step down to 0 at its last."""
+        return (1 + torch.cos(math.pi * self.step / (self.steps - 1).clamp(min=1))) / 2
+
+
+class Start(NamedTuple):
+    """Where a lane starts, and what is known of its image.
+
+    :param margin: Of the best attempt so far.
+    :param size: Of the best success so far, where a size is being lowered.
+    """
+
+    point: Tensor
+    margin: Tensor
+    clean_margin: Tensor
+    size: Tensor
+
+
+class Query(NamedTuple):
+    """:param points: (slots x width, size).
+    :param softness: Of the model's activations in the backward pass; zero or None for the true gradient.
+    """
+
+    points: Tensor
+    softness: Tensor | None = None
+
+
+class Answer(NamedTuple):
+    """What the model said of the points. Margins and the loss are below zero only where the goal is safely met.
+
+    :param margins: For each point, (slots, width).
     :param margin: The lowest of those.
     :param slopes: The gradient of the loss, as `Rendering.pull_back` gives it. Empty if none was taken.
     :param image_slope: Its gradient in the image.
     """
 
     rendering: Rendering
-    logits: Tensor
     margins: Tensor
     margin: Tensor
     loss: Tensor
@@ -74,89 +106,58 @@ class Trial:
     image_slope: Tensor
 
 
+class Evidence(NamedTuple):
+    """What a lane has learnt, in logits, for the schedule to decide on later lanes.
+
+    :param promise: How much further a linear model says that the loss can fall.
+    :param surprise: By how much its steps missed what their gradients promised, out of `travel`.
+    """
+
+    promise: Tensor
+    surprise: Tensor
+    travel: Tensor
+
+
 class Verdict(NamedTuple):
-    """A lane keeps its point of lowest `score`. It ends once `won`, and then keeps that point, or on `giving_up`."""
+    """By default a lane keeps its point of lowest margin, and wins as soon as that is below zero.
 
-    score: Tensor
-    won: Tensor
+    :param score: To keep the point with the lowest of this instead.
+    :param won: Ends the lane on this point, and with it the image's later lanes.
+    :param giving_up: Ends the lane.
+    :param point: To keep in place of the one that was asked about.
+    """
+
+    score: Tensor | None = None
+    won: Tensor | None = None
     giving_up: Tensor | None = None
+    evidence: Evidence | None = None
+    point: Tensor | None = None
 
 
-class Stepper(ABC):
-    """One optimiser. A slot has its image's `needs`, its phase's settings, `key`, `step`, `steps` and `score`."""
+class Stepper(ABC, Generic[Settings, State]):
+    """Its `State` is a named tuple of tensors with a row for each slot. No method may wait for the device."""
 
-    mode: Mode = "steer"
     wants_gradient = True
-    stops_early = True
     width = 1
     """How many points a slot tries at once. Above one, there is no gradient."""
-    needs: tuple[str, ...] = ("lower", "upper", "tolerance", "aim", "safety")
-    reports: tuple[str, ...] = ()
-    """The fields of a slot that its phase is given when it ends."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.space, self.goal = problem, problem.space, problem.goal
 
-    def start(self, slots: State) -> None:  # noqa: B027
-        """Add the optimiser's own state."""
-
-    def ask(self, slots: State) -> Tensor:
-        """The points to try, (slots x width, size)."""
-        return slots.point
-
-    def view(self, slots: State, images: Tensor) -> Tensor:
-        """What the model is shown of those points' images."""
-        return images
-
-    def loss(self, slots: State, logits: Tensor) -> Tensor:
-        return self.goal.gaps(logits, slots.label).amin(1)
+    @abstractmethod
+    def init(self, settings: Settings, start: Start, slots: Slots) -> State: ...
 
     @abstractmethod
-    def tell(self, slots: State, trial: Trial) -> Verdict:
-        """Update the state, with tensors of fixed shapes and without waiting for the device."""
-
-    def aim(self, slots: State) -> Tensor:
-        """The margin below which a point counts as a success."""
-        return slots.aim if self.mode == "own" else slots.aim - slots.safety
-
-    def by_margin(self, slots: State, trial: Trial, giving_up: Tensor | None = None) -> Verdict:
-        """A margin within rounding of zero could change sign at another batch size, so such a point is never kept."""
-        score = torch.where(trial.margin.abs() > slots.tolerance, trial.margin, torch.inf)
-        return Verdict(score, trial.margin < self.aim(slots), giving_up)
-
-
-class Phase(ABC):
-    """A row of a schedule. An image's lanes are independent, and its first lane that wins ends the later ones."""
-
-    name = ""
-    stepper: Stepper
-    takes = SURVIVING
-    required = False
-    """Whether an image with no gradient steps left still gets one look in its first lane."""
-    ends_blind = False
-    """Whether a lane's last look needs no gradient."""
-    delay = 0
-    """How many rows later the phase is served when no batch is full, so that more images gather for it."""
+    def ask(self, state: State, slots: Slots) -> Query: ...
 
     @abstractmethod
-    def plan(self, images: State) -> Tensor:
-        """How many times each of an image's lanes may call the model: (images, lanes), zero to stay out."""
+    def tell(self, state: State, slots: Slots, answer: Answer) -> tuple[State, Verdict]: ...
 
-    def start(self, images: State, ranks: Tensor) -> State:
-        """The settings of some lanes, given each one's image and its place among that image's lanes."""
-        return State(point=images.point)
+    def loss(self, logits: Tensor, slots: Slots) -> Tensor:
+        """What the gradient is taken of."""
+        return self.goal.loss(logits, slots.images.label, slots.rival)
 
-    def settle(self, images: State, best: State, lanes: State) -> None:
-        """Take in what the lanes found.
 
-        :param best: For each image, its winning or else its best lane, with its `best` point, `score` and `won`.
-        :param lanes: All lanes up to the winner, with their `gaps`, their `reports` and their `image`'s row.
-        """
-        better = best.won | (best.score < images.margin - images.tolerance / 50)
-        images.point = where(better, best.best, images.point)
-        images.margin = torch.where(better, best.score, images.margin)
-        rows = lanes.image[:, None].expand_as(lanes.gaps)
-        images.gaps = images.gaps.scatter_reduce(0, rows, lanes.gaps, "amin")
-        claimed = best.won | (images.margin < images.aim - images.safety)
-        images.status = torch.where(claimed, CLAIMED, SURVIVING)
-        images.phase = torch.where(better & ~images.between_levels, PHASES.index(self.name), images.phase)
+def per_slot(start: Start, *settings: float) -> tuple[Tensor, ...]:
+    """Each setting as a column, since lanes with other settings share a batch."""
+    return tuple(torch.full_like(start.margin, value) for value in settings)

@@ -1,145 +1,222 @@
-"""Projected steepest descent with momentum, on the true gradient or on a smoothed one."""
+"""Projected steepest descent with momentum: in gentle steps, in planned ones, or on a smoothed gradient."""
 
-import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from art_ext.steppers.base import Mode, Problem, Stepper, Trial, Verdict
+from art_ext.steppers.base import (
+    Answer,
+    Evidence,
+    Problem,
+    Query,
+    Settings,
+    Slots,
+    Start,
+    State,
+    Stepper,
+    Verdict,
+    per_slot,
+)
 from art_ext.steppers.noise import mix
-from art_ext.steppers.state import State, where
+from art_ext.steppers.rows import dot
 
-SLACK = 0.1
-"""A lane whose gap is within this share of the image's progress goes on, whatever the gradient promises."""
-OVERSHOOT = 1.2
-"""A linear model puts the boundary too near, since the first gains are the easiest."""
-POSE_PACE = 0.25
-"""A whole-budget step would throw away the pose that the looks found."""
-POSE_PROMISE = 0.6
-"""How much of a linear model's promise to believe for a pose, whose loss has many basins."""
+FLAT_TRIES = 4
+"""How often noise may try to leave a place that has no gradient."""
 
 
-def stride(problem: Problem, slope: Tensor, fall: Tensor) -> Tensor:
-    """The step, in budgets, after which a linear model of the loss has fallen by `fall`."""
-    return (OVERSHOOT * fall / dot(slope, problem.space.steepest(slope))).nan_to_num(0.0)
-
-
-def in_whole_levels(problem: Problem, length: Tensor, slope: Tensor, chosen: Tensor) -> Tensor:
-    """Steps (N, 1) that leave an 8-bit image on its levels, for the `chosen` rows.
-
-    A step of less than a level moves only about that share of the values: those with the steepest `slope`.
-    """
-    if problem.level is None:
-        return length
-    has_levels = problem.level > 0
-    levels, steepness = length / (problem.level + 1e-30), slope.abs().mul_(has_levels)
-    # Slopes are spread about exponentially, which gives the quantile without sorting.
-    least = -levels.log() * (steepness.sum(1, keepdim=True) / has_levels.sum())
-    moves = steepness >= least.minimum(steepness.amax(1, keepdim=True))
-    whole = levels.round_().clamp_(1, 1e4).mul_(problem.level).mul_(moves)
-    return torch.where(chosen[:, None] & has_levels, whole, length)
-
-
-def dot(first: Tensor, second: Tensor) -> Tensor:
-    return (first * second).flatten(1).sum(1)
-
-
-def cosine(slots: State) -> Tensor:
-    """From 1 at a lane's first step down towards 0."""
-    return (1 + torch.cos(math.pi * slots.step / (slots.steps - 1).clamp(min=1))) / 2
-
-
-class Descent(Stepper):
-    """Close the gap to a `rival`, in steps that go from `first` to `last` budgets.
-
-    Where a linear model puts the boundary farther off than that, a step grows, up to `longest`. After a share
-    `probation` of its steps, a lane ends if its gap is above `hope` times what the gradient promises. A lane reports
-    what the gradient still `promise`s at its end, and by how much steps missed their promise: `surprise` of `travel`.
+class Motion(NamedTuple):
+    """:param velocity: A running sum of the slopes, each scaled to a mean size of one.
+    :param intercept: With `image_slope`, the last step's linear model of the loss, which was `loss` there.
     """
 
-    needs = (*Stepper.needs, "on_levels", "clean_margin", "margin")
-    reports = ("rival", "promise", "surprise", "travel")
+    point: Tensor
+    velocity: tuple[Tensor, ...]
+    momentum: Tensor
+    image_slope: Tensor
+    intercept: Tensor
+    loss: Tensor
+    evidence: Evidence
 
-    def __init__(self, problem: Problem, mode: Mode = "steer") -> None:
+
+class Descending(Stepper[Settings, State]):
+    """:param pose_pace: The share of a step that a pose takes. A whole one would undo what looks at poses found."""
+
+    def __init__(self, problem: Problem, pose_pace: float = 1.0) -> None:
         super().__init__(problem)
-        self.mode = mode
-        is_pose = self.space.is_pose
-        self.pace = torch.where(is_pose, POSE_PACE, 1.0) if is_pose.any() else None
-        self.belief = torch.where(is_pose, POSE_PROMISE, 1.0)
+        self.pace = torch.where(self.space.is_pose, pose_pace, 1.0) if pose_pace != 1 and self.space.has_pose else None
 
-    def start(self, slots: State) -> None:
-        slots.point = self.space.project(slots.point, slots.lower, slots.upper)
-        slots.promise = slots.surprise = slots.travel = slots.level = slots.loss = torch.zeros_like(slots.aim)
-        slots.image_slope = torch.zeros_like(slots.x)
-        slots.set_series("velocity", [torch.zeros_like(slots.point), *[slots.image_slope] * len(self.space.solved)])
+    def at_rest(self, start: Start, slots: Slots, momentum: float) -> Motion:
+        point, flat = self.space.project(start.point, slots.lower, slots.upper), torch.zeros_like(slots.images.x)
+        velocity, (column, zero) = (
+            (torch.zeros_like(point), *[flat] * len(self.space.solved)),
+            per_slot(start, momentum, 0),
+        )
+        return Motion(point, velocity, column, flat, zero, zero, Evidence(zero, zero, zero))
 
-    def loss(self, slots: State, logits: Tensor) -> Tensor:
-        return self.goal.loss(logits, slots.label, slots.rival)
+    def evidence(self, motion: Motion, slots: Slots, answer: Answer) -> Evidence:
+        """What this gradient promises, and how well the last one foretold the loss."""
+        slope, has_moved = answer.slopes[0], slots.step > 0
+        promise = dot(answer.rendering.point.detach() - self.space.best(slope, slots.lower, slots.upper), slope)
+        foretold = has_moved * (
+            motion.intercept + dot(motion.image_slope, answer.rendering.image.detach()) - motion.loss
+        )
+        came = has_moved * (answer.loss - motion.loss)
+        _, surprise, travel = motion.evidence
+        return Evidence(promise, surprise + (came - foretold).abs(), travel + came.abs() + foretold.abs())
 
-    def tell(self, slots: State, trial: Trial) -> Verdict:
-        if not trial.slopes:
-            return self.by_margin(slots, trial)
-        slope, velocities = trial.slopes[0], []
-        self.take_evidence(slots, trial)
-        gains = (trial.rendering.point.detach() - self.space.best(slope, slots.lower, slots.upper)).mul_(slope)
-        slots.promise = torch.where(slots.learning, gains.mul_(self.belief).sum(1), slots.promise)
-        for new, old in zip(trial.slopes, slots.series("velocity"), strict=True):
+    def moved(
+        self,
+        motion: Motion,
+        slots: Slots,
+        answer: Answer,
+        evidence: Evidence,
+        length: Tensor,
+        fine: Tensor | None = None,
+    ) -> Motion:
+        """After a step of `length` budgets, (N,). See `Space.step` for `fine`."""
+        velocity = []
+        for new, old in zip(answer.slopes, motion.velocity, strict=True):
             size = new.abs().mean(tuple(range(1, new.ndim)), keepdim=True) + 1e-38
-            velocities.append((new / size).addcmul_(old, slots.momentum.view_as(size)))
-        slots.set_series("velocity", velocities)
-
-        planned = slots.last + (slots.first - slots.last) * cosine(slots)
-        length = stride(self.problem, slope, trial.loss).minimum(slots.longest).maximum(planned)[:, None]
-        gentle = slots.longest > 0
-        if self.pace is not None:
-            length = where(gentle, length, length * self.pace)
-        length = in_whole_levels(self.problem, length, velocities[0], gentle & slots.on_levels)
-        moved = self.space.step(slots.point, trial.rendering, velocities, length)
-        slots.point = self.space.project(moved, slots.lower, slots.upper)
-        return self.by_margin(slots, trial, giving_up=self.is_stuck(slots, trial))
-
-    def is_stuck(self, slots: State, trial: Trial) -> Tensor | None:
-        """Whether the step went nowhere, or the gradient has shown by now that the boundary is out of reach."""
-        if self.problem.noisy:
-            return None
-        allowed = slots.hope * slots.promise + SLACK * (slots.clean_margin - slots.margin)
-        out_of_reach = (slots.step >= slots.probation * slots.steps) & (trial.loss > allowed)
-        # An image with no attempt to its name gets at least one.
-        out_of_reach &= (slots.step > 0) | (slots.margin < slots.clean_margin)
-        return out_of_reach | ((slots.point - trial.rendering.point.detach()).abs_().amax(1) == 0)
-
-    def take_evidence(self, slots: State, trial: Trial) -> None:
-        image, counts = trial.rendering.image.detach(), slots.learning & (slots.step > 0)
-        promised, came = dot(slots.image_slope, image) - slots.level, trial.loss - slots.loss
-        slots.surprise = slots.surprise + torch.where(counts, (came - promised).abs(), 0)
-        slots.travel = slots.travel + torch.where(counts, came.abs() + promised.abs(), 0)
-        slots.image_slope, slots.level, slots.loss = trial.image_slope, dot(trial.image_slope, image), trial.loss
+            velocity.append((new / size).addcmul_(old, motion.momentum.view_as(size)))
+        length = length[:, None] if self.pace is None else length[:, None] * self.pace
+        point = self.space.step(motion.point, answer.rendering, velocity, length, fine)
+        point = self.space.project(point, slots.lower, slots.upper)
+        intercept = answer.loss - dot(answer.image_slope, answer.rendering.image.detach())
+        return Motion(point, tuple(velocity), motion.momentum, answer.image_slope, intercept, answer.loss, evidence)
 
 
-class SmoothedDescent(Descent):
-    """Descent on a gradient that sees past the nearest kinks and steps of a rough model.
+def _went_nowhere(before: Motion, after: Motion) -> Tensor:
+    return (after.point - before.point).abs_().amax(1) == 0
 
-    It is taken at a point `noise` budgets away, and through activations that are `soft` standard deviations
-    wide. Both shrink with the step.
+
+class GentleSteps(NamedTuple):
+    """Each step is `overshoot` times as long as a linear model needs, but at most `longest` budgets.
+
+    The shortest that it may be grows from `first` to `last`. Once the loss is `hope` times the promise,
+    a lane tries the far side of the budget, and ends if that changes nothing.
     """
 
-    def __init__(self, problem: Problem) -> None:
-        super().__init__(problem, "smooth")
+    first: float
+    last: float
+    longest: float
+    overshoot: float
+    momentum: float
+    hope: float
 
-    def ask(self, slots: State) -> Tensor:
-        fading = cosine(slots)
-        slots.softness = slots.soft * fading
+
+class GentleState(NamedTuple):
+    motion: Motion
+    first: Tensor
+    last: Tensor
+    longest: Tensor
+    overshoot: Tensor
+    hope: Tensor
+    hopeless: Tensor
+
+
+class Gentle(Descending[GentleSteps, GentleState]):
+    """Goes no farther than it must, which leaves a far less visible change than a run to the bound."""
+
+    def init(self, settings: GentleSteps, start: Start, slots: Slots) -> GentleState:
+        first, last, longest, overshoot, _, hope = per_slot(start, *settings)
+        motion = self.at_rest(start, slots, settings.momentum)
+        return GentleState(motion, first, last, longest, overshoot, hope, slots.step > 0)
+
+    def ask(self, state: GentleState, slots: Slots) -> Query:
+        return Query(state.motion.point)
+
+    def tell(self, state: GentleState, slots: Slots, answer: Answer) -> tuple[GentleState, Verdict]:
+        if not answer.slopes:
+            return state, Verdict()
+        needed = (answer.loss / dot(answer.slopes[0], self.space.steepest(answer.slopes[0]))).nan_to_num(0.0)
+        length = (state.overshoot * needed).minimum(state.longest).maximum(state.last.lerp(state.first, slots.cosine))
+        evidence = self.evidence(state.motion, slots, answer)
+        hopeless = answer.loss > state.hope * evidence.promise
+        length, fine = torch.where(hopeless, 2, length), slots.images.on_levels & ~hopeless
+        motion = self.moved(state.motion, slots, answer, evidence, length, fine)
+        over = (hopeless & state.hopeless) | _went_nowhere(state.motion, motion)
+        return state._replace(motion=motion, hopeless=hopeless), Verdict(giving_up=over, evidence=evidence)
+
+
+class PlannedSteps(NamedTuple):
+    """Steps shrink from `first` budgets to nothing, along a cosine.
+
+    After a share `probation` of them, a lane ends if its loss is above `hope` times the promise, plus `slack` times
+    what its image has lost of its margin so far.
+    """
+
+    first: float
+    momentum: float
+    probation: float
+    hope: float
+    slack: float
+
+
+class DescentState(NamedTuple):
+    motion: Motion
+    first: Tensor
+    probation: Tensor
+    hope: Tensor
+    slack: Tensor
+
+
+class Descent(Descending[PlannedSteps, DescentState]):
+    def init(self, settings: PlannedSteps, start: Start, slots: Slots) -> DescentState:
+        first, _, probation, hope, slack = per_slot(start, *settings)
+        slack = slack * (start.clean_margin - start.margin)
+        return DescentState(self.at_rest(start, slots, settings.momentum), first, probation, hope, slack)
+
+    def ask(self, state: DescentState, slots: Slots) -> Query:
+        return Query(state.motion.point)
+
+    def tell(self, state: DescentState, slots: Slots, answer: Answer) -> tuple[DescentState, Verdict]:
+        if not answer.slopes:
+            return state, Verdict()
+        evidence = self.evidence(state.motion, slots, answer)
+        motion = self.moved(state.motion, slots, answer, evidence, state.first * slots.cosine)
+        hopeless = answer.loss > state.hope * evidence.promise + state.slack
+        over = (hopeless & (slots.step >= state.probation * slots.steps)) | _went_nowhere(state.motion, motion)
+        return state._replace(motion=motion), Verdict(giving_up=over, evidence=evidence)
+
+
+class SmoothedSteps(NamedTuple):
+    """The gradient is taken `noise` budgets away, and through activations that are `softness` standard deviations wide.
+
+    Both shrink with the steps, which go from `first` budgets to nothing.
+    """
+
+    first: float
+    momentum: float
+    noise: float
+    softness: float
+
+
+class SmoothedState(NamedTuple):
+    motion: Motion
+    first: Tensor
+    noise: Tensor
+    softness: Tensor
+
+
+class Smoothed(Descending[SmoothedSteps, SmoothedState]):
+    """Sees past the nearest kinks and steps of a rough model, whose true gradient points the wrong way."""
+
+    def init(self, settings: SmoothedSteps, start: Start, slots: Slots) -> SmoothedState:
+        columns = per_slot(start, settings.first, settings.noise, settings.softness)
+        return SmoothedState(self.at_rest(start, slots, settings.momentum), *columns)
+
+    def ask(self, state: SmoothedState, slots: Slots) -> Query:
+        fading = slots.cosine
         noise = self.space.sample(self.problem.noise.normal(mix(slots.key, slots.step), self.space.size))
-        if self.pace is not None:
-            noise = noise * self.pace
-        return self.space.project(slots.point.addcmul(noise, (slots.noise * fading)[:, None]), slots.lower, slots.upper)
+        noise = noise if self.pace is None else noise * self.pace
+        point = state.motion.point.addcmul(noise, (state.noise * fading)[:, None])
+        return Query(self.space.project(point, slots.lower, slots.upper), state.softness * fading)
 
-    def start(self, slots: State) -> None:
-        super().start(slots)
-        slots.softness = slots.soft
-
-    def is_stuck(self, slots: State, trial: Trial) -> None:
-        return None
-
-    def take_evidence(self, slots: State, trial: Trial) -> None:
-        """A smoothed gradient is not meant to predict the next step's loss."""
+    def tell(self, state: SmoothedState, slots: Slots, answer: Answer) -> tuple[SmoothedState, Verdict]:
+        if not answer.slopes:
+            return state, Verdict()
+        evidence = self.evidence(state.motion, slots, answer)
+        motion = self.moved(state.motion, slots, answer, evidence, state.first * slots.cosine)
+        is_flat = (slots.step >= FLAT_TRIES) & (motion.velocity[0].abs().amax(1) == 0)
+        return state._replace(motion=motion), Verdict(giving_up=is_flat, evidence=evidence)

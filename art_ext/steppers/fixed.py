@@ -1,46 +1,58 @@
 """A fixed number of steps from a random start, for training and transfer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from art_ext.steppers.base import PHASES, Phase, Problem, Stepper, Trial, Verdict
-from art_ext.steppers.noise import mix
-from art_ext.steppers.state import State
-
-DEFAULT_STEPS = 10
+from art_ext.steppers.base import Answer, Problem, Query, Slots, Start, Stepper, Verdict
 
 
-class FixedDescent(Stepper):
-    """Raises the cross-entropy. Steps that are not `constant` shrink linearly and add up to 2 √steps budgets."""
+class FixedDescent(Stepper[None, Tensor]):
+    """Raises the cross-entropy for exactly `steps` steps, whether or not it succeeds, and keeps its highest.
 
-    stops_early, reports = False, ("point",)
-    needs: tuple[str, ...] = ("lower", "upper")
+    :param constant: A step for each stage, as a share of its budget. Where it is zero or None, steps shrink
+        linearly and add up to 2 √steps budgets.
+    :param share: How much of the threat's budget to use.
+    :param trust_last: Keep the last point unseen, which saves a forward pass.
+    """
 
-    def __init__(self, problem: Problem, steps: int, constant: Sequence[ArrayLike] | None, share: float) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        steps: int,
+        constant: Sequence[ArrayLike] | None = None,
+        share: float = 1.0,
+        trust_last: bool = False,
+    ) -> None:
         super().__init__(problem)
-        self.steps, self.share = steps, share
+        self.steps, self.share, self.trust_last = steps, share, trust_last
         self.constant = None if constant is None else self.space.vector(constant)
 
-    def start(self, slots: State) -> None:
-        drawn = self.space.sample(self.problem.noise.normal(slots.key, self.space.size))
-        slots.point = self._project(slots, self.share * drawn)
+    def init(self, settings: None, start: Start, slots: Slots) -> Tensor:
+        return self._project(
+            slots, self.share * self.space.sample(self.problem.noise.normal(slots.key, self.space.size))
+        )
 
-    def loss(self, slots: State, logits: Tensor) -> Tensor:
-        return self.goal.soft_margin(logits, slots.label)
+    def ask(self, state: Tensor, slots: Slots) -> Query:
+        return Query(state)
 
-    def tell(self, slots: State, trial: Trial) -> Verdict:
-        if trial.slopes:
+    def loss(self, logits: Tensor, slots: Slots) -> Tensor:
+        return self.goal.soft_margin(logits, slots.images.label)
+
+    def tell(self, state: Tensor, slots: Slots, answer: Answer) -> tuple[Tensor, Verdict]:
+        if answer.slopes:
             length = (4 * (self.steps - slots.step) / (self.steps**0.5 * (self.steps + 1)))[:, None]
             if self.constant is not None:
                 length = torch.where(self.constant > 0, self.constant, length)
-            length = self.share * length * slots.learning[:, None]
-            slots.point = self._project(slots, self.space.step(slots.point, trial.rendering, trial.slopes, length))
-        return Verdict(self.loss(slots, trial.logits), torch.zeros_like(slots.won))
+            state = self._project(slots, self.space.step(state, answer.rendering, answer.slopes, self.share * length))
+        never = torch.zeros_like(slots.step, dtype=torch.bool)
+        if self.trust_last:
+            return state, Verdict(-slots.step.float(), never, point=state)
+        return state, Verdict(answer.loss, never)
 
-    def _project(self, slots: State, point: Tensor) -> Tensor:
+    def _project(self, slots: Slots, point: Tensor) -> Tensor:
         if self.share == 1:
             return self.space.project(point, slots.lower, slots.upper)
         shrunk = self.share * self.space.project(point / self.share, slots.lower / self.share, slots.upper / self.share)
@@ -50,48 +62,9 @@ class FixedDescent(Stepper):
 class DivergentDescent(FixedDescent):
     """Raises the KL divergence from each image's `reference`, a distribution whose likeliest class is its label."""
 
-    needs = (*FixedDescent.needs, "reference")
-
-    def loss(self, slots: State, logits: Tensor) -> Tensor:
+    def loss(self, logits: Tensor, slots: Slots) -> Tensor:
         # Measured from the label's logit, the gradient survives where that class's probability rounds to one.
-        label = slots.label[:, None]
+        label = slots.images.label[:, None]
         relative = (logits - logits.gather(1, label)).scatter(1, label, 0.0)
-        return (slots.reference * relative).sum(1) - relative.logsumexp(1)
-
-
-class FixedSteps(Phase):
-    """Every image takes exactly `steps` steps and keeps its highest cross-entropy, whether or not it succeeds.
-
-    :param constant: A step for each stage, as a share of its budget, or zero for steps that shrink.
-    :param share: How much of the threat's budget to use.
-    :param trust_last: Keep the last point unseen, which saves a forward pass.
-    :param descent: The stepper, which may raise another loss.
-    """
-
-    name = "fixed"
-
-    def __init__(
-        self,
-        problem: Problem,
-        steps: int,
-        constant: Sequence[ArrayLike] | None = None,
-        share: float = 1.0,
-        trust_last: bool = False,
-        descent: type[FixedDescent] = FixedDescent,
-    ) -> None:
-        self.stepper, self.trust_last = descent(problem, steps, constant, share), trust_last
-        self.looks = steps + (not trust_last)
-
-    def plan(self, images: State) -> Tensor:
-        return torch.full_like(images.label, self.looks)[:, None]
-
-    def settle(self, images: State, best: State, lanes: State) -> None:
-        images.point = lanes.point if self.trust_last else best.best
-        images.phase = torch.full_like(images.phase, PHASES.index(self.name))
-
-
-def reseeded(arrivals: Iterator[State], key: int) -> Iterator[State]:
-    """The same images, with other random starts for every key."""
-    for images in arrivals:
-        images.seed = mix(images.seed, key)
-        yield images
+        assert slots.images.reference is not None
+        return (relative * slots.images.reference).sum(1) - relative.logsumexp(1)

@@ -12,6 +12,7 @@ from torch import Tensor
 from art_ext.image_format import ImageFormat, PixelRange
 from art_ext.threats.base import Chain, ImageShape, Threat, Trace
 from art_ext.threats.constraints import Box
+from art_ext.threats.delta import Delta
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class Space:
         self.constraints = [stage.constraint for stage in self.stages]
         self.is_box = all(isinstance(constraint, Box) for constraint in self.constraints)
         self.is_pose = self.vector(stage.is_pose for stage in self.stages) > 0
+        self.has_pose = any(stage.is_pose for stage in self.stages)
+        self._level = self._find_level()
         self.solved = [index for index, stage in enumerate(self.stages) if stage.solves_steps]
 
     @classmethod
@@ -87,14 +90,35 @@ class Space:
                 most.masked_fill_(fixed, 0)
         return lower.div_(self.radius), upper.div_(self.radius)
 
-    def levels(self, pixel_range: PixelRange) -> Tensor:
-        """The step that moves pixels by one level, or zero where the budget has no room for such a one: (size,)."""
+    def _find_level(self) -> Tensor | None:
+        """The step of each parameter that moves pixels by one level, or zero where its budget has no room: (size,)."""
+        if self.pixel_range.low is None:
+            return None
+        pixel_range = self.pixel_range if self.pixel_range.levels else self.pixel_range.as_saved()
         steps = torch.zeros_like(self.radius)[None]
         for stage, values in zip(self.stages, self.split(steps), strict=True):
             if (level := stage.level(pixel_range, steps)) is not None:
                 values.copy_(level)
         steps = steps[0] / self.radius
-        return torch.where(steps <= 1.001, steps, 0)
+        return torch.where(steps <= 1.001, steps, 0) if ((steps > 0) & (steps <= 1.001)).any() else None
+
+    def saved(self, x: Tensor, point: Tensor, image: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The point's image as an 8-bit file would hold it, and the point that must be handed back for that file.
+
+        That is `point` itself, unless rounding would carry a lone δ past its budget. Then it is one on whole levels.
+        """
+        if self.pixel_range.low is None or self.pixel_range.levels:
+            return image, point
+        nearest = self.pixel_range.as_saved().round(image, x)
+        if len(self.stages) > 1 or not isinstance(self.stages[0], Delta):
+            return nearest, point
+        beyond = self.constraints[0].gauge((nearest - x).flatten(1) / self.radius) > 1 + 1e-4
+        if not beyond.any():
+            return nearest, point
+        on_grid = Space(self.threat, self.image_shape, self.pixel_range.as_saved(), self.device)
+        inside = on_grid.render(x, on_grid.project(point, *on_grid.limits(x, mask)), mask).image
+        moved = self.project((inside - x).flatten(1) / self.radius, *self.limits(x, mask))
+        return torch.where(beyond[:, None, None, None], inside, nearest), torch.where(beyond[:, None], moved, point)
 
     def render(self, x: Tensor, point: Tensor, mask: Tensor | None, differentiable: bool = False) -> Rendering:
         point, trace = point.detach().requires_grad_(differentiable), Trace()
@@ -114,11 +138,18 @@ class Space:
     def best(self, slope: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
         return self._by_stage("best", slope, lower, upper)
 
-    def step(self, start: Tensor, seen: Rendering, slopes: Sequence[Tensor], length: Tensor) -> Tensor:
+    def step(
+        self, start: Tensor, seen: Rendering, slopes: Sequence[Tensor], length: Tensor, fine: Tensor | None = None
+    ) -> Tensor:
         """Move `length` budgets, (N, 1) or (N, size), towards where a linear model of the loss is lowest.
 
         :param slopes: As `seen.pull_back` gives them, or a running average of such.
+        :param fine: The rows whose step is to leave an 8-bit image on its levels, so that it survives saving.
         """
+        if fine is not None and self._level is not None:
+            length = torch.where(
+                fine[:, None] & (self._level > 0), _in_whole_levels(length, self._level, slopes[0]), length
+            )
         move = self.steepest(slopes[0]).mul_(-length)
         for (index, (before, _)), slope in zip(seen.trace.items(), slopes[1:], strict=True):
             now, radius, far = (self.split(v)[index] for v in (start, self.radius[None], length.expand_as(start)))
@@ -132,3 +163,12 @@ class Space:
             return methods[0](*flat)
         parts = zip(*(values.split(self.sizes, dim=1) for values in flat), strict=True)
         return torch.cat([function(*part) for function, part in zip(methods, parts, strict=True)], dim=1)
+
+
+def _in_whole_levels(length: Tensor, level: Tensor, slope: Tensor) -> Tensor:
+    """A step of less than a level moves only about that share of the values: those with the steepest `slope`."""
+    levels, steepness = length / (level + 1e-30), slope.abs().mul_(level > 0)
+    # Slopes are spread about exponentially, which gives the quantile without sorting.
+    least = -levels.log() * (steepness.sum(1, keepdim=True) / (level > 0).sum())
+    moves = steepness >= least.minimum(steepness.amax(1, keepdim=True))
+    return levels.round_().clamp_(1, 1e4).mul_(level).mul_(moves)

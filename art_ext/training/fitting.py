@@ -85,7 +85,7 @@ class FittedNetwork(Network):
 
     def _takes_channels_last(self) -> bool:
         try:
-            self.logits(self.sample, channels_last=True)
+            self.logits(self.sample, True)
         except RuntimeError as error:
             if out_of_memory(error):
                 raise

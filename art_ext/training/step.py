@@ -1,17 +1,18 @@
 """One batch, from attack to weight update, without leaving the device."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import get_total_norm
 
 from art_ext import engine
-from art_ext.estimator import Model
+from art_ext.estimator import Model, eagerly
 from art_ext.randomness import seeded
-from art_ext.steppers.base import Problem
-from art_ext.steppers.fixed import DivergentDescent, FixedDescent, FixedSteps
-from art_ext.steppers.images import arrive
+from art_ext.schedules import plain
+from art_ext.steppers.base import Images, Problem
+from art_ext.steppers.fixed import DivergentDescent, FixedDescent
+from art_ext.steppers.rows import together
 from art_ext.training.fitting import FittedNetwork
 from art_ext.training.losses import divergence, focused, loss_on_logits
 
@@ -29,16 +30,15 @@ class Step:
     focus: float
     bfloat16: bool
     frozen: tuple[nn.Module, ...]
-    _phases: dict[tuple[Problem, type, float], FixedSteps] = field(default_factory=dict)
-    """Kept from batch to batch, since a GPU replays the steps of a stepper that it has seen."""
 
     def __call__(self, x: Tensor, labels: Tensor, number: int, budget_share: float) -> Tensor:
         """Update the weights on a batch (N, C, H, W) with class indices or soft labels, and return the loss."""
         estimator = self.fitted.estimator
         estimator.model.eval()
         self.attacked.refresh(len(x))
-        avoided = self.attacked.scores(x, "steer").softmax(1) if self.trades else labels
-        x_adv, attacked = self._attack(x, avoided, number, budget_share)
+        with eagerly():
+            avoided = self.attacked.scores(x, "steer").softmax(1) if self.trades else labels
+            x_adv, attacked = self._attack(x, avoided, number, budget_share)
         estimator.model.train()
         for layer in self.frozen:
             layer.eval()
@@ -99,10 +99,9 @@ class Step:
                 continue
             attacked.index_fill_(0, rows, True)
             seeds = torch.randint(2**62, rows.shape, device=x.device)
-            more = {"reference": avoided[rows]} if soft else {}
-            images = arrive(problem, x[rows], labels[rows], seeds, self.attack_steps, number=rows, **more)
-            if (key := (problem, descent, budget_share)) not in self._phases:
-                self._phases[key] = FixedSteps(problem, self.attack_steps, None, budget_share, True, descent)
-            for done in engine.run(self.attacked, [self._phases[key]], [images]):
-                x_adv[done.number] = problem.space.render(done.x, done.point, None).image
+            images = Images(rows, x[rows], labels[rows], seeds, rows < 0, None, avoided[rows] if soft else None)
+            track = plain.fixed(descent(problem, self.attack_steps, share=budget_share, trust_last=True))
+            self.attacked.batch_size, classes = len(rows), self.fitted.estimator.nb_classes
+            for done, outcome in engine.run(self.attacked, problem, [track], [engine.unseen(problem, images, classes)]):
+                x_adv[done.number] = problem.space.render(done.x, together(outcome.point), None).image
         return x_adv, attacked

@@ -225,11 +225,11 @@ class ComposedTrainer(Trainer):
         with borrowed(classifier):
             network, forced = Network(classifier, image_format, images[:2]), self.bfloat16 and self.precision == "auto"
             model = Model(network, len(images), "bfloat16" if forced else self.precision)
-            fitted = FittedNetwork(classifier, image_format, images[:2], model.channels_last)
+            fitted = FittedNetwork(classifier, image_format, images[:2], model.traits.channels_last)
             for threat in self.threats:
                 check_stages(threat, image_format.image_shape, image_format.pixel_range(device), device)
             spaces = [Space.of(threat, image_format, device) for threat in self.threats]
-        problems = tuple(Problem(space, Untargeted(), classifier.nb_classes) for space in spaces)
+        problems = tuple(Problem(space, Untargeted()) for space in spaces)
         losses = self.clean_share, self.trades, self.focus
         return Step(model, fitted, problems, self.attack_steps, *losses, self.bfloat16, frozen_layers(classifier.model))
 

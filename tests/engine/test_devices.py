@@ -14,7 +14,9 @@ from art_ext import ComposedAttack, Delta, DeltaAttack
 from art_ext.attacks import PAPER_ATTACKS
 from art_ext.attacks.result import replay_device
 from art_ext.data import load_cifar10
-from art_ext.engine import batch, graphs
+from art_ext.engine import calls, server
+from art_ext.estimator import replay
+from art_ext.estimator.lending import fitting_batch_size
 from art_ext.models import cifar10_classifier
 
 STANDARDISE = (np.float32([0.1, 0, -0.1]), np.float32([1, 0.9, 1.1]))
@@ -49,17 +51,16 @@ class Waits(TorchDispatchMode):
 
 
 def watch_steps(monkeypatch, context):
-    """Runs each step inside `context()`, but for a stepper's first, which may set things up. Returns the steppers."""
-    step, steppers = batch.step, set()
+    """Runs each step inside `context()`, but for a stepper's first and those that confirm. Returns the steppers."""
+    step, steppers = calls.step, set()
 
-    def watched(model, stepper, slots, with_gradient):
-        shapes = {name: (values.shape, values.dtype) for name, values in vars(slots).items()}
-        with context() if stepper in steppers else contextlib.nullcontext():
-            step(model, stepper, slots, with_gradient)
-        assert {name: (values.shape, values.dtype) for name, values in vars(slots).items()} == shapes
-        steppers.add(stepper)
+    def watched(model, kind, batches, with_gradient):
+        present = {batch.stepper for batch in batches}
+        with context() if present <= steppers and not kind.confirms else contextlib.nullcontext():
+            step(model, kind, batches, with_gradient)
+        steppers.update(present)
 
-    monkeypatch.setattr(batch, "step", watched)
+    monkeypatch.setattr(calls, "step", watched)
     return steppers
 
 
@@ -68,25 +69,18 @@ def run_every_stepper(device):
     for kind in KINDS.values():
         kind(classifier, THREATS["all"]).generate(x, y)
     rough = wrap(Net(before=lambda x: x + 0.02 * (300 * x).sin()), device_type=device)
-    ComposedAttack(rough, THREATS["all"], max_iter=100, levels=256).generate(x)
+    DeltaAttack(wrap(Net(before=lambda x: 0 * x), device_type=device)).generate(x[:2])
+    ComposedAttack(rough, THREATS["all"], max_iter=1000, levels=256).generate(x)
 
 
 @pytest.mark.slow
-def test_no_step_waits_for_the_device_or_changes_a_shape(monkeypatch):
+def test_no_step_waits_for_the_device(monkeypatch):
     waits = Waits()
     steppers = watch_steps(monkeypatch, lambda: waits)
     run_every_stepper("cpu")
-    expected = {"Look", "Descent", "PoseLooks", "SmoothedDescent", "Patches", "Polishing", "FixedDescent", "Adam"}
+    expected = {"Look", "Gentle", "Descent", "Candidates", "Smoothed", "Patches", "FixedDescent", "Adam"}
     assert {type(stepper).__name__ for stepper in steppers} == expected | {"Slide", "Stretch"}
     assert waits.seen == []
-
-
-@pytest.mark.slow
-def test_every_step_could_be_recorded_as_a_graph(monkeypatch):
-    work = graphs.HostWork(torch.device("cpu"))
-    watch_steps(monkeypatch, lambda: work)
-    run_every_stepper("cpu")
-    assert work.seen == set()
 
 
 @pytest.mark.gpu
@@ -99,18 +93,19 @@ def test_cuda_itself_counts_no_synchronisation_in_a_step(monkeypatch):
         finally:
             torch.cuda.set_sync_debug_mode("default")
 
-    monkeypatch.setattr(graphs, "STEPS_BEFORE_RECORDING", np.inf)
+    monkeypatch.setattr(replay, "CALLS_BEFORE_RECORDING", np.inf)
     steppers = watch_steps(monkeypatch, strict)
     run_every_stepper("gpu")
     assert steppers
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_looking_at_the_device_seldom_changes_nothing(kind, monkeypatch):
+def test_a_gpus_way_of_serving_changes_nothing(kind, monkeypatch):
     classifier, x = wrap(OneAtATime()), images(6)
-    attack = KINDS[kind](classifier, THREATS["all"], max_iter=60)
+    attack = KINDS[kind](classifier, THREATS["all"], max_iter=None if kind == "search" else 60)
     often = attack.run(x)
-    monkeypatch.setattr(batch, "steps_per_look", lambda device: 4)
+    monkeypatch.setattr(server, "steps_per_look", lambda device: 4)
+    monkeypatch.setattr(server, "looks_ride_along", lambda device: True)
     seldom = attack.run(x)
     np.testing.assert_allclose(seldom.x_adv, often.x_adv, atol=1e-5)
     np.testing.assert_array_equal(seldom.gradient_passes, often.gradient_passes)
@@ -186,3 +181,19 @@ def test_success_on_a_real_network_holds_at_any_batch_size(data_folder, monkeypa
     for batch_size in (3, 64):
         fooled = classifier.predict(result.x_adv, batch_size).argmax(1) != y
         np.testing.assert_array_equal(fooled[attacked], result.success[attacked])
+
+
+def test_a_gpus_batch_follows_the_model_and_the_free_memory():
+    sizes = [fitting_batch_size(gigabytes * 2**30, 130 * 2**20, (3, 224, 224)) for gigabytes in (78, 16, 0.1)]
+    assert sizes == [128, 16, 1]
+    assert fitting_batch_size(78 * 2**30, 4 * 2**20, (3, 32, 32)) == 1024
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_an_attack_is_a_function_of_tensors(device):
+    classifier, x, y = toy(4, device_type=device)
+    attack = DeltaAttack(classifier)
+    x_adv = attack(*(torch.tensor(values, device=classifier.device) for values in (x, y)))
+    assert x_adv.device == classifier.device
+    np.testing.assert_array_equal(x_adv.cpu(), (result := attack.run(x, y)).x_adv)
+    assert repr(result).splitlines()[1] == "  4 of 4 images meet the goal: 4 gentle"

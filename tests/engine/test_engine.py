@@ -55,15 +55,15 @@ def test_passes_are_those_that_the_model_saw():
         result = attack.run(x[:count], y[:count])
         return sum(passes) - result.gradient_passes.sum(), passes.count(False) - result.forward_passes.sum()
 
-    probes = uncounted(5)
-    assert 0 < min(probes) <= max(probes) <= 3
-    assert uncounted(2)[1] == probes[1]
+    first, later = uncounted(5), uncounted(2)
+    assert 0 < min(later) <= max(first) <= 3
+    assert uncounted(4) == later
 
 
 def test_a_fixed_run_takes_exactly_max_iter_steps():
     classifier, x, y = toy(5)
     sizes = gradient_batches(classifier)
-    result = DeltaAttack(classifier, 0.3, early_stop=False, max_iter=7).run(x, y)
+    result = DeltaAttack(classifier, 0.3, early_stop=False, max_iter=7, batch_size=5).run(x, y)
     assert [size for size in sizes if size > 2] == [5] * 7
     assert (result.gradient_passes == 7).all()
 
@@ -129,3 +129,33 @@ def test_noise_is_standard_normal_and_unrelated_between_keys():
     drawn = Noise(4096, torch.device("cpu")).normal(mix(torch.arange(256), 0), 4096).numpy()
     assert (drawn.mean(), drawn.std()) == pytest.approx((0, 1), abs=0.02)
     assert np.abs(np.corrcoef(drawn) - np.eye(256)).mean() < 0.02
+
+
+@pytest.mark.parametrize("max_iter", [1, 3, 20, None])
+@pytest.mark.parametrize("threat", ["delta", "affine", "all"])
+@pytest.mark.filterwarnings("ignore::art_ext.GradientMaskingWarning")
+def test_no_image_gets_more_than_eight_passes_a_step(threat, max_iter):
+    classifier = wrap(Net(before=lambda x: torch.from_numpy(x.detach().numpy())))
+    attack = ComposedAttack(classifier, THREATS[threat], max_iter=max_iter)
+    result = attack.run(images(3))
+    assert (2 * result.gradient_passes + result.forward_passes).max() <= 8 * attack.max_iter
+
+
+@pytest.mark.filterwarnings("ignore::art_ext.GradientMaskingWarning")
+def test_flat_scores_hold_nothing_up():
+    classifier, calls = wrap(Net(before=lambda x: 0 * x)), []
+    classifier.model.register_forward_hook(lambda *_: calls.append(1))
+    result = ComposedAttack(classifier, THREATS["all"], batch_size=1024).run(images(3))
+    assert not result.success.any()
+    assert len(calls) <= 450
+    assert (2 * result.gradient_passes + result.forward_passes).max() <= 8000
+
+
+def test_parts_side_by_side_change_only_the_time():
+    classifier, x, calls = wrap(OneAtATime()), images(6), []
+    classifier.model.register_forward_hook(lambda *_: calls.append(1))
+    wide = ComposedAttack(classifier, THREATS["all"], batch_size=64).run(x)
+    assert len(calls) < 0.5 * wide.gradient_passes.max() + 0.2 * wide.forward_passes.max()
+    narrow = ComposedAttack(classifier, THREATS["all"], batch_size=1).run(x)
+    for field in ("x_adv", "success", "phase", "gradient_passes", "forward_passes"):
+        np.testing.assert_array_equal(getattr(narrow, field), getattr(wide, field))

@@ -10,8 +10,9 @@ from torch.utils.checkpoint import checkpoint
 from toys import DEVICES, KINDS, SHAPE, THREATS, Net, images, toy, wrap
 
 from art_ext import BudgetWarning, ComposedAttack, Delta, DeltaAttack, Flow, PerceptualAttack, Stage
-from art_ext.estimator import predict_labels
+from art_ext.estimator import Network, predict_labels
 from art_ext.estimator.surrogates import Softening
+from art_ext.inputs import format_of
 
 
 class Around(nn.Module):
@@ -88,18 +89,20 @@ def test_a_hidden_gradient_protects_no_image(disguise):
         (lambda x: x.clamp(min=0), 0.5),
         (lambda x: torch.clamp_min(x, 0.0), 0.5),
         (nn.LeakyReLU(0.2, inplace=True), 0.6),
+        (nn.ReLU6(inplace=True), 0.5 * 0.9753),
+        (lambda x: x.view(1, -1).relu_(), 0.5),
         (lambda x: x.clamp(max=0.0), None),
         (lambda x: x.clamp(0, 1), None),
     ],
 )
 def test_a_relu_is_softened_under_any_name(function, slope_at_zero):
     x, plain = (torch.tensor([[-2.0, 0.0, 2.0]], requires_grad=True) for _ in range(2))
-    with Softening(torch.ones(1)):
+    with Softening(torch.ones(1), 1):
         softened = function(x.clone())
     expected = function(plain.clone())
     (softened + expected).sum().backward()
     assert torch.equal(softened, expected)
-    assert x.grad[0, 1] == pytest.approx(plain.grad[0, 1] if slope_at_zero is None else slope_at_zero)
+    assert x.grad[0, 1] == pytest.approx(plain.grad[0, 1].item() if slope_at_zero is None else slope_at_zero, rel=1e-4)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -208,3 +211,42 @@ def test_a_stage_that_breaks_the_contract_is_named(fault):
     classifier, x, y = toy(2)
     with pytest.raises(ValueError, match=f"Mine.*{fault}"):
         ComposedAttack(classifier, Flow(0.1) >> Mine()).run(x, y)
+
+
+@pytest.mark.parametrize(
+    "activation", [nn.ReLU(), nn.ReLU6(), nn.GELU(), nn.GELU("tanh"), nn.SiLU(inplace=True)], ids=repr
+)
+def test_only_the_images_that_ask_for_it_are_softened(activation):
+    x, plain = (torch.linspace(-7, 7, 15).repeat(3, 1).requires_grad_() for _ in range(2))
+    with Softening(torch.tensor([0.5, 0.0]), 3):
+        softened = activation(x.clone())
+    (softened + activation(plain.clone())).sum().backward()
+    assert torch.equal(x.grad[1:], plain.grad[1:])
+    assert x.grad[0].diff().abs().max() < 0.6 * plain.grad[0].diff().abs().max()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_dynamically_quantised_model_is_attacked():
+    model = torch.ao.quantization.quantize_dynamic(Net(), {nn.Linear})
+    assert run(model, eps=8 / 255).success.sum() >= run(Net(), eps=8 / 255).success.sum() > 24
+    assert run(model).success.sum() >= run(Net()).success.sum() - 2
+
+
+@pytest.mark.slow
+def test_a_compiled_model_is_not_compiled_for_the_attack():
+    graphs = []
+    model = torch.compile(Net(), fullgraph=True, backend=lambda graph, inputs: graphs.append(graph) or graph.forward)
+    np.testing.assert_array_equal(run(model).x_adv, run(Net()).x_adv)
+    assert not graphs
+
+
+def test_attention_over_as_many_tokens_as_classes_is_no_vote():
+    model = Net(
+        after=lambda logits: ((logits[:, None] * logits[..., None]).softmax(-1) @ logits[..., None])[..., 0] + logits
+    )
+    classifier, x = wrap(model), images(2)
+    assert not Network(classifier, format_of(x, classifier), x).outputs.votes
+
+
+def test_a_gradient_that_is_noise_at_a_fine_scale_protects_no_image():
+    assert run(Net(before=lambda x: x + 1e-3 * (1e5 * x).sin()), eps=0.04, count=8).success.all()

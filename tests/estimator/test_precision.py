@@ -5,6 +5,7 @@ import copy
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torch import nn
 from toys import DEVICES, KINDS, THREATS, images, linear, toy, wrap
 
@@ -140,3 +141,33 @@ def test_without_savable_or_off_the_grid_a_success_may_be_fainter_than_a_level()
 def test_precision_must_be_known():
     with pytest.raises(ValueError, match="precision"):
         ComposedAttack(toy(1)[0], Delta(0.1), precision="half")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("threat", [Delta(0.003), Delta(0.007), Delta(2.5 / 255), Delta(0.15, norm=2)], ids=repr)
+def test_a_saved_success_is_inside_eps_and_fools_the_model_or_is_marked(threat, dtype, kind, tmp_path):
+    classifier, x, y = toy(24)
+    result = KINDS[kind](classifier, threat).run(x.astype(dtype), y)
+    files = (
+        np.stack([np.asarray(Image.open(path)) for path in result.save_images(tmp_path)]).transpose(0, 3, 1, 2) / 255
+    )
+    sound = result.success & ~result.between_levels
+    assert result.success.any()
+    assert sound.any() or threat.eps < 1 / 255 or kind == "fixed"
+    assert (classifier.predict(np.float32(files)).argmax(1) != y)[sound].all()
+    assert (np.linalg.norm((files - x).reshape(len(x), -1), threat.norm, 1)[sound] <= 1.001 * threat.eps).all()
+
+
+def test_probes_are_repeated_only_when_the_model_has_changed():
+    classifier, x, calls = wrap(Wide()), images(2), []
+    classifier.model.register_forward_hook(lambda *_: calls.append(1))
+
+    def calls_of_an_attack():
+        calls.clear()
+        DeltaAttack(classifier, early_stop=False, max_iter=1).generate(x, [0, 1])
+        return len(calls)
+
+    first, second = calls_of_an_attack(), calls_of_an_attack()
+    classifier.model.norms[0].running_var.data *= 2
+    assert second < first == calls_of_an_attack()

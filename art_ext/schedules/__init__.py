@@ -1,0 +1,1 @@
+"""Which image gets which stepper, and every tuned number."""
