@@ -3,6 +3,7 @@ PREFIX := $(or $(VIRTUAL_ENV),$(CONDA_PREFIX),$(CURDIR)/.venv)
 PYTHON := "$(PREFIX)/bin/python"
 PROFILE ?= default
 ARGS ?=
+COMMA := ,
 
 # Runs pip once for each set of requirements, so that later runs start at once and work offline.
 define install
@@ -35,12 +36,17 @@ train: ## Train a network against δ and one against δ+StAdv (options in ARGS)
 	$(PYTHON) -m report.training $(ARGS)
 
 bench: ## Measure strength and speed beside other libraries (options in ARGS)
-	$(call install,-e ".[dask]")
+	$(call install,-e ".[dask$(COMMA)judges]")
 	$(call install,--no-deps -r benchmarks/requirements.txt)
 	$(PYTHON) -m benchmarks.attacks $(ARGS)
 	$(PYTHON) -m benchmarks.autoattack
 	$(PYTHON) -m benchmarks.masking
+	$(PYTHON) -m benchmarks.reference
+	$(PYTHON) -m benchmarks.modern
+	$(PYTHON) -m benchmarks.rounds
 	$(PYTHON) -m benchmarks.release
+	$(PYTHON) -m benchmarks.minimal
+	$(PYTHON) -m benchmarks.quietness
 	$(PYTHON) -m benchmarks.visibility
 	$(PYTHON) -m benchmarks.threats
 	$(PYTHON) -m benchmarks.scaling

@@ -7,6 +7,8 @@ from torch import Tensor
 
 NEAREST = -1
 """In place of a rival class: whichever is nearest at each step."""
+NEAR_LEAD = 0.1
+"""A share of the spread of the logits."""
 
 
 class Goal(ABC):
@@ -24,8 +26,11 @@ class Goal(ABC):
     def is_met(self, predictions: Tensor, labels: Tensor) -> Tensor:
         """By the predicted classes, which also settles ties."""
 
-    def loss(self, logits: Tensor, labels: Tensor, rivals: Tensor) -> Tensor:
-        """The gap to each image's rival, which is a column of `gaps` or `NEAREST`."""
+    def loss(self, logits: Tensor, labels: Tensor, rivals: Tensor, blur: Tensor) -> Tensor:
+        """The gap to each image's rival, which is a column of `gaps` or `NEAREST`.
+
+        :param blur: From 1 to 0 as a run goes on, for a goal that has to look past the nearest class.
+        """
         gaps = self.gaps(logits, labels)
         columns = torch.where(rivals < 0, gaps.argmin(1), rivals)
         return gaps.gather(1, columns[:, None])[:, 0]
@@ -60,10 +65,10 @@ class Targeted(Goal):
     def is_met(self, predictions: Tensor, labels: Tensor) -> Tensor:
         return predictions == labels
 
-    def loss(self, logits: Tensor, labels: Tensor, rivals: Tensor) -> Tensor:
+    def loss(self, logits: Tensor, labels: Tensor, rivals: Tensor, blur: Tensor) -> Tensor:
         """Its gradient holds down every class that is near the lead, or they would only take turns."""
         gap = self.gaps(logits, labels)[:, 0].detach()
-        width = 0.1 * spread(logits).detach()[:, None] + 1e-30
+        width = ((NEAR_LEAD * blur + 1e-3) * spread(logits).detach())[:, None] + 1e-30
         soft = self.soft_margin(logits / width, labels) * width[:, 0]
         return gap + (soft - soft.detach())
 

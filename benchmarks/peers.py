@@ -52,6 +52,12 @@ def batched(classifier: PyTorchClassifier, attack: Callable[[Tensor, Tensor], Te
     return run
 
 
+def apgd_t(classifier: PyTorchClassifier, eps: float, targets: int) -> Attack:
+    import torchattacks
+
+    return batched(classifier, torchattacks.APGDT(network(classifier), eps=eps, steps=100, n_classes=targets + 1))
+
+
 def apgd(classifier: PyTorchClassifier) -> Attack:
     import torchattacks
 
@@ -171,3 +177,14 @@ def alma(classifier: PyTorchClassifier, steps: int) -> Attack:
     augmented_lagrangian._distances["padded"] = lambda x, x_adv: metrics.ssim_objective(x, BORDER_WEIGHT)(x_adv)
     settings = {"num_steps": steps, "distance": "padded", "init_lr_distance": 3e-5, "α": 0.5}
     return batched(classifier, partial(augmented_lagrangian.alma, network(classifier), **settings))
+
+
+def minimum_norm(classifier: PyTorchClassifier, norm: float, steps: int = 1000) -> dict[str, Attack]:
+    """adv-lib's attacks that look for the least δ in this norm."""
+    library = _adv_lib()
+    # FMN's authors give the longer first step for L∞.
+    attacks = {
+        "FMN": partial(library.fmn, norm=norm, steps=steps, α_init=1.0 if norm == 2 else 10.0),
+        "PDPGD": partial(library.pdpgd, norm=norm, num_steps=steps),
+    } | ({"DDN": partial(library.ddn, steps=steps)} if norm == 2 else {})
+    return {name: batched(classifier, partial(attack, network(classifier))) for name, attack in attacks.items()}

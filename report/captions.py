@@ -13,7 +13,7 @@ ACCURACY = "An image counts only if it is classified correctly both before and a
 RECONSTRUCTION = "This table reconstructs the experiments from the authors' public code and is not from the paper."
 SSIM = "SSIM is the structural similarity index (Wang et al., 2004), so 1 - SSIM is 0 for an unchanged image."
 LPIPS = "LPIPS is the learned perceptual image patch similarity (Zhang et al., 2018), a distance, here on VGG features."
-UNIFORM = "Its window is Gaussian, except that 7 x 7 marks the uniform one of the authors' library."
+AUTHORS_SSIM = "The authors' form has a uniform 7 x 7 window and a data range of 2."
 
 _METHODS = {
     "paper": "the paper's optimiser is our version of the Adam attack of Jordan et al. (2019)",

@@ -9,7 +9,7 @@ import torch
 from art.estimators.classification import PyTorchClassifier
 from torch import nn
 
-from art_ext import Affine, Color, ComposedAttack, Delta, Flow, PerceptualAttack, Stage
+from art_ext import Affine, Color, ComposedAttack, Delta, Flow, MinimalAttack, PerceptualAttack, Stage
 
 SHAPE = (3, 12, 16)
 DEVICES = ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)]
@@ -18,6 +18,7 @@ KINDS = {
     "paper": partial(ComposedAttack, optimizer="paper", max_iter=25, verbose=False),
     "fixed": partial(ComposedAttack, early_stop=False, max_iter=5, verbose=False),
     "perceptual": partial(PerceptualAttack, max_iter=40, verbose=False),
+    "minimal": partial(MinimalAttack, max_iter=40, verbose=False),
 }
 
 

@@ -4,6 +4,7 @@ from art_ext.attacks.base import ThreatAttack
 from art_ext.attacks.composed import ComposedAttack
 from art_ext.attacks.doubts import BudgetWarning, ConvergenceWarning, GradientMaskingWarning
 from art_ext.attacks.ensemble import auto_attack
+from art_ext.attacks.minimal import MinimalAttack
 from art_ext.attacks.named import (
     PAPER_ATTACKS,
     AffineAttack,
@@ -28,6 +29,7 @@ __all__ = [
     "DeltaStAdvAffineAttack",
     "DeltaStAdvAttack",
     "GradientMaskingWarning",
+    "MinimalAttack",
     "PerceptualAttack",
     "StAdvAttack",
     "ThreatAttack",

@@ -19,8 +19,8 @@ from art_ext.image_format import ImageFormat
 from art_ext.schedules.base import PHASES
 from art_ext.steppers.base import Images, Problem
 from art_ext.steppers.rows import together
-from art_ext.threats import Stage, Threat
-from art_ext.threats.space import Space
+from art_ext.threats import Chain, Stage, Threat
+from art_ext.threats.space import Rendering, Space
 
 Solve = Callable[[Model, Problem, Iterator[Images]], Iterator[Group]]
 
@@ -30,7 +30,7 @@ class Job:
     """Checked input, and the `result` that `run` fills in.
 
     :param reports: Whether more than the images is wanted.
-    :param confirms: Whether `solve` settles each image's success in the model's own precision.
+    :param confirms: Whether `solve` settles each image's success in the model's own precision, and in an 8-bit file.
     :param resolution: That of `inputs.resolution_of`.
     """
 
@@ -63,6 +63,7 @@ class Job:
             forward_passes=np.zeros(count, np.int64),
             phase=np.zeros(count, np.array(PHASES).dtype),
             between_levels=np.zeros(count, bool),
+            scale=np.zeros(count),
             threat=self.threat,
             image_format=self.image_format,
             mask=self.mask,
@@ -110,9 +111,16 @@ class Job:
             label, seed, number = torch.tensor(np.stack([labels, seeds, rows]), device=device)
             x, mask = x.to(device), None if self.mask is None else load(self.mask[rows], device, bool)
             on_levels = torch.full_like(label, pixel_range.levels is not None, dtype=torch.bool)
-            if self.savable and pixel_range.low is not None and pixel_range.levels is None:
-                on_levels = pixel_range.as_saved().holds(x, self.resolution)
+            if self.confirms:
+                on_levels |= self._would_be_saved(problem, x)
             yield Images(number, x, label, seed, on_levels, mask)
+
+    def _would_be_saved(self, problem: Problem, x: Tensor) -> Tensor:
+        """Which images lie on the 8-bit grid, while the attack is free to leave it."""
+        pixel_range = problem.space.pixel_range
+        if self.savable and pixel_range.low is not None and pixel_range.levels is None:
+            return pixel_range.as_saved().holds(x, self.resolution)
+        return x.new_zeros(len(x), dtype=torch.bool)
 
     def _deliver(self, model: Model, problem: Problem, group: Group, evidence: Evidence) -> np.ndarray:
         result, space, (images, outcome) = self.result, problem.space, group
@@ -131,7 +139,9 @@ class Job:
             return rows
         between_levels = outcome.between_levels & success
         # A success that no round has confirmed, as after fixed steps, has yet to be tried in a file.
-        unsure = success & ~outcome.success & images.on_levels.cpu().numpy() & (space.pixel_range.levels is None)
+        unsure = success & ~(outcome.success & self.confirms) & (outcome.phase != PHASES.index("clean"))
+        if unsure.any():
+            unsure &= self._would_be_saved(problem, images.x).cpu().numpy()
         if unsure.any():
             file, fitting = space.saved(images.x, point, x_adv, images.mask)
             fails = (model.predict(self.image_format.unload(file)[unsure]) == labels[unsure]) != self.targeted
@@ -140,11 +150,21 @@ class Job:
         result.phase[rows] = np.array(PHASES)[outcome.phase * success]
         result.gradient_passes[rows] = outcome.gradients
         result.forward_passes[rows] = outcome.forwards + unknown + unsure + (self.labels is None)
+        result.scale[rows] = np.where(success, self._scales(space, images, point, x_adv), np.inf)
         found = iter(space.params(point))
         for stage, whole in zip(self.threat.stages, result.params, strict=True):
             if not stage.is_off:
                 whole[rows] = self._unload(stage, next(found))
         return rows
+
+    def _scales(self, space: Space, images: Images, point: Tensor, x_adv: Tensor) -> np.ndarray:
+        """Of the threat as it was given, where `space` has dropped any budget that can make no difference."""
+        if not space.stages:
+            return np.zeros(len(point))
+        stages = tuple(stage for stage in self.threat.stages if not stage.is_off)
+        given = Space(Chain(stages), space.image_shape, space.pixel_range, space.device)
+        scales = given.scale_of(images.x, Rendering(point * (space.radius / given.radius), x_adv, {}))
+        return (scales * point.any(1)).clamp(max=1).cpu().numpy()
 
     def _known_predictions(self, model: Model, outcome: Outcome, labels: np.ndarray) -> np.ndarray:
         """What the search has already seen of `predict`, which saves a pass."""

@@ -5,21 +5,20 @@ from numbers import Real
 from typing import Any, ClassVar, Literal
 
 import numpy as np
-import torch
 
 from art_ext import engine, inputs
 from art_ext.attacks.base import attack_class
-from art_ext.attacks.composed import GivenThreat, facts_of, searched
+from art_ext.attacks.composed import GivenThreat, facts_of, reopened, searched
 from art_ext.engine import Group
 from art_ext.estimator import Model
-from art_ext.metrics.objectives import Distance, Objective
+from art_ext.metrics.objectives import MINIMISABLE, Distance, Objective
+from art_ext.metrics.table import metric_columns
 from art_ext.schedules import parts
 from art_ext.schedules.least_visible import REFINING_STEPS, WITHIN_BUDGET, least_visible
 from art_ext.steppers.base import Images, Problem
-from art_ext.steppers.rows import together
 from art_ext.threats import Threat
 
-Metric = Literal["ssim", "lpips"] | Distance
+Metric = Literal["ssim", "lpips", "l2", "cvvdp"] | Distance
 
 
 @attack_class
@@ -30,10 +29,10 @@ class PerceptualAttack(GivenThreat):
     default, or until the image has had `max_iter` steps in all where that is given. The options are those
     of `ThreatAttack`.
 
-    :param metric: "ssim", "lpips" (VGG), or a differentiable function of two tensors (N, C, H, W) in the
-        estimator's units, clean then changed, that gives a distance per image. Or a list of these.
-    :param budget: The most distortion that a success may have, as 1 - SSIM, LPIPS or the function's value. For
-        several metrics, a dict by metric. An image stops once it is within it, or else comes back unchanged.
+    :param metric: "ssim", "lpips" (VGG), "l2", "cvvdp", or a differentiable function of two tensors (N, C, H, W) in
+        the estimator's units, clean then changed, that gives a distance per image. Or a list of these.
+    :param budget: The most distortion that a success may have, as 1 - SSIM, 10 - JOD, or any other metric's value.
+        For several metrics, a dict by metric. An image stops once it is within it, or else comes back unchanged.
     """
 
     metric: Metric | Sequence[Metric] = "ssim"
@@ -45,12 +44,19 @@ class PerceptualAttack(GivenThreat):
         """A dict of budgets may name further metrics."""
         given = [self.metric] if isinstance(self.metric, str) or callable(self.metric) else self.metric
         if not isinstance(given, list | tuple) or not given:
-            raise ValueError(f'`metric` must be "ssim", "lpips", a function or a list of them, got {self.metric!r}.')
+            raise ValueError(
+                f"`metric` must be one of {MINIMISABLE}, a function or a list of them, got {self.metric!r}."
+            )
         metrics = list(dict.fromkeys([*given, *(self.budget if isinstance(self.budget, Mapping) else ())]))
         for metric in metrics:
-            if not callable(metric) and metric not in ("ssim", "lpips"):
-                raise ValueError(f'A metric must be "ssim", "lpips" or a function, got {metric!r}.')
+            if not callable(metric) and metric not in MINIMISABLE:
+                raise ValueError(f"A metric must be one of {MINIMISABLE} or a function, got {metric!r}.")
         return metrics
+
+    @property
+    def minimised(self) -> tuple[str, ...]:
+        """The columns of records that this attack makes as small as it can, with "custom" for a function."""
+        return tuple(dict.fromkeys("custom" if callable(each) else metric_columns(each)[0] for each in self._metrics()))
 
     def _budgets(self) -> list[float] | None:
         metrics = self._metrics()
@@ -65,6 +71,8 @@ class PerceptualAttack(GivenThreat):
                 raise ValueError(f"`budget` must be a distortion above zero, such as 0.01, got {value!r}.")
             if metric == "ssim" and float(value) > 0.8:
                 raise ValueError(f"`budget` is 1 - SSIM, and {value} would allow any image. For SSIM 0.99, pass 0.01.")
+            if metric == "cvvdp" and float(value) > 5:
+                raise ValueError(f"`budget` is 10 - JOD, and {value} would allow any image. For 9.9 JOD, pass 0.1.")
         return [float(budgets[metric]) for metric in metrics]
 
     def _check_params(self) -> None:
@@ -75,7 +83,7 @@ class PerceptualAttack(GivenThreat):
         return parts.default_max_iter(self._stage_count()) + REFINING_STEPS
 
     def threat_for(self, x: Any) -> Threat:
-        named = [metric for metric in self._metrics() if not callable(metric)]
+        named = [metric for metric in self._metrics() if not callable(metric) and metric != "l2"]
         if named and inputs.format_of(inputs.as_array(x), self.estimator).bounds is None:
             raise ValueError(f"{named[0]} needs the pixel range. Give the estimator `clip_values`.")
         return self.threat
@@ -84,15 +92,6 @@ class PerceptualAttack(GivenThreat):
         objective = Objective(self._metrics(), self._budgets(), model.network.sample, problem.space.pixel_range)
         steps, reserved = (REFINING_STEPS, REFINING_STEPS) if self._max_iter is None else (self.max_iter, 0)
         allowed = -np.inf if objective.budgets is None else WITHIN_BUDGET
-
-        def opened(group: Group) -> Group:
-            images, outcome = group
-            x_adv = problem.space.render(images.x, together(outcome.point), images.mask).image
-            size = objective.reported(images.x, x_adv).float().cpu().numpy()
-            is_open = outcome.success & (outcome.margin < outcome.clean_gaps.min(1)) & (size > allowed)
-            # A success that does not hold in a file need not be kept so.
-            on_levels = images.on_levels & torch.from_numpy(~outcome.between_levels).to(model.device)
-            return Group(images._replace(on_levels=on_levels), outcome._replace(size=size, is_open=is_open))
 
         def within_budget(group: Group) -> Group:
             """An image that is not comes back unchanged, so that `predict` agrees with `success`."""
@@ -103,8 +102,8 @@ class PerceptualAttack(GivenThreat):
             outcome.margin[failed], outcome.success[failed] = clean_margin[failed], False
             return group
 
-        found = map(opened, searched(model, problem, self.max_iter - reserved, images))
-        refined = engine.run(
-            model, problem, [least_visible(problem, objective, steps, self.max_iter, facts_of(model))], found
-        )
+        found = searched(model, problem, self.max_iter - reserved, images)
+        opened = (reopened(problem, group, objective.reported, allowed) for group in found)
+        track = least_visible(problem, objective, steps, self.max_iter, facts_of(model))
+        refined = engine.run(model, problem, [track], opened)
         return refined if objective.budgets is None else map(within_budget, refined)

@@ -27,6 +27,7 @@ class AttackResult:
     :ivar forward_passes: Passes without a backward one.
     :ivar phase: The name of the phase that broke the image, or "" for a survivor.
     :ivar between_levels: Successes on 8-bit images that, rounded to 8 bits, no longer fool the model or pass `eps`.
+    :ivar scale: The least `s` for which `threat * s` holds the success: 0 if it took no change, `inf` for a survivor.
     """
 
     x_adv: np.ndarray
@@ -37,6 +38,7 @@ class AttackResult:
     forward_passes: np.ndarray
     phase: np.ndarray
     between_levels: np.ndarray
+    scale: np.ndarray
     threat: Threat
     image_format: ImageFormat
     mask: np.ndarray | None

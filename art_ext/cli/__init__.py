@@ -8,7 +8,7 @@ from typing import Any
 
 from art_ext.attacks import ComposedAttack, PerceptualAttack
 from art_ext.cli import loading, outputs
-from art_ext.cli.options import distortion_budgets, make_parser, threat_of
+from art_ext.cli.options import distortion_budgets, make_parser, minimised_for, threat_of
 from art_ext.estimator import default_batch_size
 from art_ext.evaluation import Evaluation, SanityWarning, evaluate
 from art_ext.evaluation.tables.escaping import one_line
@@ -51,6 +51,8 @@ def _evaluate(options: argparse.Namespace) -> None:
     kind: Any = ComposedAttack
     if budgets := distortion_budgets(options):
         kind, settings = PerceptualAttack, settings | {"metric": list(budgets), "budget": budgets}
+    elif not options.loose:
+        kind, settings = PerceptualAttack, settings | {"metric": minimised_for(metrics[0])}
     files, doubts = set[str](), list[str]()
     for model, classifier in models.items():
         images = folders[model]

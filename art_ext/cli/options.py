@@ -43,7 +43,13 @@ def make_parser() -> argparse.ArgumentParser:
         add(f"--{name}", type=number, default=0, help=f"the bound on the change of {name}, as a fraction")
     for name, label in (("ssim", "1 - SSIM"), ("lpips", "LPIPS")):
         add(f"--{name}-budget", type=number, help=f"count only successes within this {label}")
-    add("--metrics", nargs="+", default=DEFAULT_METRICS, help=f"default: {' '.join(DEFAULT_METRICS)}")
+    add(
+        "--metrics",
+        nargs="+",
+        default=DEFAULT_METRICS,
+        help=f"the first is minimised; default: {' '.join(DEFAULT_METRICS)}",
+    )
+    add("--loose", action="store_true", help="stop at the first success: quicker, but it overstates distortion")
     add("--size", type=int, help="the images' side; by default the model's")
     add("--mean", type=number, nargs="+", help="with --std, normalises for a bare torch module")
     add("--std", type=number, nargs="+")
@@ -87,6 +93,7 @@ def threat_of(options: argparse.Namespace) -> tuple[str, Threat]:
         raise ValueError("Give a budget, such as --eps, --flow, --degrees, --shift or --hue.")
     limits = [f", {name} within {size:g}" for name, size in distortion_budgets(options).items()]
     limits += [f", {options.max_iter} steps"] * bool(options.max_iter)
+    limits += [", loose"] * (options.loose and not distortion_budgets(options))
     name = " + ".join(labels[flag] for flag, size in sizes.items() if size) + "".join(limits)
     return name, reduce(rshift, [stage for stage in stages if not stage.is_off])
 
@@ -94,3 +101,10 @@ def threat_of(options: argparse.Namespace) -> tuple[str, Threat]:
 def distortion_budgets(options: argparse.Namespace) -> dict[str, float]:
     given = {"ssim": options.ssim_budget, "lpips": options.lpips_budget}
     return {name: size for name, size in given.items() if size is not None}
+
+
+def minimised_for(column: str) -> str:
+    """The metric to minimise where tables and plots show this one."""
+    if column.startswith("lpips"):
+        return "lpips"
+    return {"l2": "l2", "linf": "l2", "psnr": "l2", "cvvdp": "cvvdp", "flip": "cvvdp"}.get(column, "ssim")

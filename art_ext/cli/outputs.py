@@ -29,7 +29,7 @@ def save(study: Evaluation, classes: Mapping[str, Sequence[str]], metric: str, f
         "summary.md": summary.to_markdown,
         "summary.tex": summary.to_latex,
         "accuracy.tex": partial(summary.to_latex, columns=["clean_accuracy", "robust_accuracy"], grid=True),
-        "accuracy.pdf": partial(_draw, partial(plots.accuracy_curve, study.records, metric)),
+        "accuracy.pdf": partial(_draw, partial(plots.accuracy_curve, study.records, metric, loose=True)),
         "distortion.pdf": partial(_draw, partial(plots.distortion, study.records, metric)),
     }
     for index, model in enumerate(study.records["model"].unique(), 1):

@@ -6,19 +6,21 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from art_ext.metrics.table import METRICS, metric_columns, metric_of
+from art_ext.metrics.table import STORED, metric_columns, metric_of
 
 WORST_CASE = "worst case"
+NOTHING = "nothing"
+"""What most attacks have `minimised`."""
 NO_TARGET = ABSTAINS = -1
 COLUMNS: dict[str, type] = {
     "image": int,
     **dict.fromkeys(("file", "model", "attack"), str),
     **dict.fromkeys(("label", "target", "clean_prediction", "prediction"), int),
     "success": bool,
-    **dict.fromkeys(("seconds", "gradient_passes", "forward_passes"), float),
+    **dict.fromkeys(("seconds", "gradient_passes", "forward_passes", "scale"), float),
     "output": str,
     **dict.fromkeys(("noise_success", "repeatable", "transfer"), bool),
-    "version": str,
+    **dict.fromkeys(("minimised", "version"), str),
     "format_version": int,
 }
 """All but the metrics, which stand between ``success`` and ``seconds``."""
@@ -37,7 +39,7 @@ def metrics_in(records: pd.DataFrame, names: str | Iterable[str] | None = None) 
         return metric_columns(names, numeric)
     order = list(records.columns)
     own = order[order.index("success") : order.index("seconds")] if "seconds" in order else []
-    return [column for column in numeric if column in METRICS or column in own]
+    return [column for column in numeric if column in STORED or column in own]
 
 
 def outcomes(records: pd.DataFrame, at: Mapping[str, float] | None = None) -> pd.DataFrame:
@@ -49,7 +51,7 @@ def outcomes(records: pd.DataFrame, at: Mapping[str, float] | None = None) -> pd
     :param at: An attack that changed an image by more than any of these distortions counts as failed.
     """
     _check(records)
-    shown = {c: 1 - records[c] for c, metric in METRICS.items() if metric.shown_as_complement and c in records}
+    shown = {c: each.complement_of - records[c] for c, each in STORED.items() if each.complement_of and c in records}
     names = {
         "attack": records["attack"].astype(str),
         "model": records["model"].astype(str) if "model" in records else "",
@@ -76,7 +78,35 @@ def limits_of(records: pd.DataFrame, at: Mapping[str, float] | None) -> dict[str
     for name, limit in (at or {}).items():
         if not isinstance(limit, Real) or not float(limit) >= 0:
             raise ValueError(f"`at` needs a distortion of 0 or more for {name!r}, got {limit!r}.")
+        if name == "cvvdp" and 5 < float(limit) < np.inf:
+            raise ValueError(f"`at` takes 10 - JOD, and {limit} would allow any image. For 9.9 JOD, pass 0.1.")
     return {metrics_in(records, name)[0]: float(limit) for name, limit in (at or {}).items()}
+
+
+def loosely_bounded(records: pd.DataFrame, columns: Iterable[str], loose: bool) -> set[str]:
+    """The models whose accuracy within a distortion would say more about their attacks than about them.
+
+    :param loose: Without this, any such model is refused.
+    """
+    # Only a table that `evaluate` did not write lacks both columns.
+    if not (columns := set(columns)) or not {"minimised", "version"} & set(records.columns):
+        return set()
+
+    def is_tight(minimised: str) -> bool:
+        names = set(minimised.split()) - {NOTHING}
+        # The least budget settles its own norm, and nothing about how visible a change is.
+        return columns <= names if "scale" in names else bool(names)
+
+    said = pd.DataFrame({"model": records.get("model", ""), "minimised": records.get("minimised")}, records.index)
+    said = said.fillna(NOTHING).astype(str).drop_duplicates()
+    models = set(said["model"]) - set(said.loc[said["minimised"].map(is_tight).astype(bool), "model"])
+    if models and not loose:
+        raise ValueError(
+            f"The records show no attack on {sorted(models)} that minimised or budgeted a perceptual metric. Other "
+            "attacks change an image far more than they must, so accuracy within a distortion would be far too high. "
+            "Evaluate a PerceptualAttack, or pass loose=True for an upper bound."
+        )
+    return models
 
 
 def runs_of(results: pd.DataFrame, columns: list[str]) -> Iterator[tuple[str, str, pd.DataFrame]]:

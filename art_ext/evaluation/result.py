@@ -52,15 +52,22 @@ class Evaluation:
         metrics: str | Iterable[str] | None = None,
         common: bool = False,
         at: Mapping[str, float] | None = None,
+        loose: bool = False,
     ) -> Summary:
         """Accuracy and distortion per model and attack, with 95% intervals; see ``summarise``."""
-        return summarise(self.records, metrics=metrics, common=common, at=at)
+        return summarise(self.records, metrics=metrics, common=common, at=at, loose=loose)
 
     def compare(
-        self, a: str, b: str, *, metrics: str | Iterable[str] | None = None, at: Mapping[str, float] | None = None
+        self,
+        a: str,
+        b: str,
+        *,
+        metrics: str | Iterable[str] | None = None,
+        at: Mapping[str, float] | None = None,
+        loose: bool = False,
     ) -> pd.DataFrame:
         """Two attacks or two models, paired on the same images; see ``compare``."""
-        return compare(self.records, a, b, metrics=metrics, at=at)
+        return compare(self.records, a, b, metrics=metrics, at=at, loose=loose)
 
     def __repr__(self) -> str:
         models = [*self.records["model"].unique()] if "model" in self.records else []

@@ -7,8 +7,22 @@ differentiable tensor on their device.
 """
 
 from art_ext.metrics.flows import flow_roughness
-from art_ext.metrics.learned import lpips, lpips_objective
+from art_ext.metrics.judges import cvvdp, flip
+from art_ext.metrics.learned import lpips, lpips_authors, lpips_objective
 from art_ext.metrics.norms import l2, linf, psnr
-from art_ext.metrics.structural import ssim, ssim_objective
+from art_ext.metrics.structural import ssim, ssim_authors, ssim_objective
 
-__all__ = ["flow_roughness", "l2", "linf", "lpips", "lpips_objective", "psnr", "ssim", "ssim_objective"]
+__all__ = [
+    "cvvdp",
+    "flip",
+    "flow_roughness",
+    "l2",
+    "linf",
+    "lpips",
+    "lpips_authors",
+    "lpips_objective",
+    "psnr",
+    "ssim",
+    "ssim_authors",
+    "ssim_objective",
+]

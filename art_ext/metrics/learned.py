@@ -22,12 +22,17 @@ def lpips(x: Any, x_adv: Any, net: str = "vgg", version: str = "0.1", **image_fo
 
     :param net: The backbone, downloaded on first use: ``"vgg"`` (``timm/vgg16.tv_in1k`` on Hugging Face)
         or ``"alex"`` (torchvision's AlexNet, the paper's choice). Their values are not comparable.
-    :param version: Of the calibration. The paper's code uses ``"0.0"``, which also does not standardise the images.
+    :param version: Of the calibration. As in the package, ``"0.0"`` also does not standardise the images.
     """
     _check_net(net)
     if version not in ("0.0", "0.1"):
         raise ValueError(f'version must be "0.0" or "0.1", got {version!r}.')
-    return measure_pairs(lambda a, b: _distance_from(a, net, version)(b), x, x_adv, **image_format)
+    return measure_pairs(lambda a, b: _distance_from(a, net, version, version != "0.0")(b), x, x_adv, **image_format)
+
+
+def lpips_authors(x: Any, x_adv: Any, **image_format: Unpack[FormatKeywords]) -> Any:
+    """LPIPS as the paper's code computes it: AlexNet with the first calibration, but on standardised images."""
+    return measure_pairs(lambda a, b: _distance_from(a, "alex", "0.0")(b), x, x_adv, **image_format)
 
 
 def lpips_objective(x: Tensor, net: str = "vgg") -> Callable[[Tensor], Tensor]:
@@ -46,26 +51,26 @@ def _check_net(net: str) -> None:
         raise ValueError(f'net must be "vgg" or "alex", got {net!r}.')
 
 
-def _distance_from(x: Tensor, net: str, version: str = "0.1") -> Callable[[Tensor], Tensor]:
-    lpips = Lpips(x, net, version)
+def _distance_from(x: Tensor, net: str, version: str = "0.1", standardises: bool = True) -> Callable[[Tensor], Tensor]:
+    lpips = Lpips(x, net, version, standardises)
     return functools.partial(lpips.distance, lpips.reference(x))
 
 
 class Lpips:
     """`lpips_objective` in two halves, so that a batch can change its images without starting again."""
 
-    def __init__(self, like: Tensor, net: str, version: str = "0.1") -> None:
+    def __init__(self, like: Tensor, net: str, version: str = "0.1", standardises: bool = True) -> None:
         require_size(like, LEAST_SIDE[net], f"LPIPS ({net})")
         if like.shape[1] not in (1, 3):
             raise ValueError(f"LPIPS needs grey or RGB images, got {like.shape[1]} channels. Use ssim instead.")
-        self._network = _network(net, version, like.device)
+        self._network, self._standardises = _network(net, version, like.device), standardises
         self.weights = [layer.model[-1].weight.flatten() for layer in self._network.lins]
 
     def reference(self, x: Tensor) -> list[Tensor]:
         from lpips import normalize_tensor
 
         scaled = (2 * x.float() - 1).expand(-1, 3, -1, -1)
-        if self._network.version != "0.0":
+        if self._standardises:
             scaled = self._network.scaling_layer(scaled)
         scaled = scaled.contiguous(memory_format=torch.channels_last)
         with _full_precision(x.device):

@@ -8,10 +8,13 @@ import torch
 from torch import Tensor
 
 from art_ext.image_format import PixelRange
+from art_ext.metrics.judges import EQUAL_JOD, jod
 from art_ext.metrics.learned import Lpips
 from art_ext.metrics.structural import PaddedSsim, ssim
+from art_ext.threats.space import Rendering
 
 Distance = Callable[[Tensor, Tensor], Tensor]
+MINIMISABLE = ("ssim", "lpips", "l2", "cvvdp")
 BORDER_WEIGHT = 0.4
 """At 1 the change crowds into the centre and at 0 into the border. Here CIFAR-10 has it spread by area."""
 SHARPNESS = 4
@@ -43,7 +46,7 @@ class Objective:
         pixel_range: PixelRange,
     ) -> None:
         self.forms: list[_Form] = [
-            _UsersForm(metric, sample) if callable(metric) else _NamedForm(metric, sample, pixel_range)
+            _UsersForm(metric, sample) if callable(metric) else _named(metric, sample, pixel_range)
             for metric in metrics
         ]
         self.metrics, self.budgets = list(metrics), budgets
@@ -64,9 +67,9 @@ class Objective:
         return self._combined(smooth, SHARPNESS), self._combined(standard, torch.inf).detach()
 
     @torch.no_grad()
-    def reported(self, x: Tensor, x_adv: Tensor) -> Tensor:
+    def reported(self, x: Tensor, rendering: Rendering) -> Tensor:
         """The size, in float64, from the very metrics that tables report."""
-        return self._combined([form.reported(x, x_adv).double() for form in self.forms], torch.inf)
+        return self._combined([form.reported(x, rendering.image.detach()).double() for form in self.forms], torch.inf)
 
     def _combined(self, values: Sequence[Tensor], power: float) -> Tensor:
         if self.budgets is not None:
@@ -75,13 +78,24 @@ class Objective:
         return values[0] if len(values) == 1 else torch.stack(list(values)).clamp(min=1e-20).log().mean(0).exp()
 
 
-class _NamedForm:
-    def __init__(self, name: str, sample: Tensor, pixel_range: PixelRange) -> None:
+def _named(name: str, sample: Tensor, pixel_range: PixelRange) -> _Form:
+    if name == "l2":
+        return _UsersForm(lambda x, x_adv: (x_adv - x).flatten(1).norm(dim=1), sample)
+    if isinstance(pixel_range.low, Tensor):
+        low, high = pixel_range.low.amin((2, 3), keepdim=True), pixel_range.high.amax((2, 3), keepdim=True)
+        pixel_range = PixelRange(low, high)
+    to_unit = pixel_range.to_unit
+    if name == "cvvdp":
+        return _UsersForm(lambda x, x_adv: EQUAL_JOD - jod(to_unit(x), to_unit(x_adv)), sample)
+    return _TwoHalves(name, sample, to_unit)
+
+
+class _TwoHalves:
+    """SSIM or LPIPS, whose clean half is computed once."""
+
+    def __init__(self, name: str, sample: Tensor, to_unit: Callable[[Tensor], Tensor]) -> None:
         self.metric = PaddedSsim(sample, BORDER_WEIGHT) if name == "ssim" else Lpips(sample, "vgg")
-        if isinstance(pixel_range.low, Tensor):
-            low, high = pixel_range.low.amin((2, 3), keepdim=True), pixel_range.high.amax((2, 3), keepdim=True)
-            pixel_range = PixelRange(low, high)
-        self.to_unit = pixel_range.to_unit
+        self.to_unit = to_unit
 
     def reference(self, x: Tensor) -> list[Tensor]:
         return self.metric.reference(self.to_unit(x))

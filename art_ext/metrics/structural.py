@@ -25,8 +25,8 @@ def ssim(
     The mean over channels and over every 11 x 11 Gaussian window that lies inside the image, as in
     scikit-image's ``structural_similarity(gaussian_weights=True, use_sample_covariance=False)``.
 
-    :param window: ``"uniform"`` gives scikit-image's default instead, which the paper's code uses: a uniform 7 x 7
-        window with the sample covariance.
+    :param window: ``"uniform"`` gives scikit-image's default instead: a uniform 7 x 7 window with the sample
+        covariance.
 
     >>> x = np.full((1, 1, 16, 16), 0.5)
     >>> ssim(x, x / 2).round(4)
@@ -35,6 +35,11 @@ def ssim(
     if window not in ("gaussian", "uniform"):
         raise ValueError(f'window must be "gaussian" or "uniform", got {window!r}.')
     return measure_pairs(_unit_ssim if window == "gaussian" else _uniform_ssim, x, x_adv, **image_format)
+
+
+def ssim_authors(x: Any, x_adv: Any, **image_format: Unpack[FormatKeywords]) -> Any:
+    """SSIM as the paper's code computes it: scikit-image 0.14's default, which takes images in [0, 1] to span 2."""
+    return measure_pairs(lambda a, b: _uniform_ssim(a / 2, b / 2), x, x_adv, **image_format)
 
 
 def ssim_objective(x: Tensor, border_weight: float = 1.0) -> Callable[[Tensor], Tensor]:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping
-from typing import cast
+from typing import Any, cast
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -11,7 +11,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from art_ext.evaluation.records import labelled_runs, metrics_in, outcomes
+from art_ext.evaluation.records import labelled_runs, loosely_bounded, metrics_in, outcomes
 from art_ext.evaluation.statistics.intervals import wilson_interval
 from art_ext.metrics.table import metric_of
 from art_ext.plots.text import plain, text_height, wrapped
@@ -22,16 +22,21 @@ FENCE_RANGES, FENCE_DECADES = 3, 1
 """A value that is this many interquartile ranges, and powers of ten, beyond the quartiles is an outlier."""
 
 
-def accuracy_curve(records: pd.DataFrame, metric: str = "ssim", *, ax: Axes | None = None) -> Figure:
+def accuracy_curve(
+    records: pd.DataFrame, metric: str = "ssim", *, loose: bool = False, ax: Axes | None = None
+) -> Figure:
     """Accuracy when only adversarial images within a given distortion count, with 95% Wilson bands.
 
-    Each curve falls from the clean to the robust accuracy, outliers aside. It is an upper bound, and a loose one for an
-    attack that does not minimise ``metric``.
+    Each curve falls from the clean to the robust accuracy, outliers aside.
+
+    :param loose: Also take a model on which no attack minimised a metric, and mark its curves as upper bounds.
     """
     results, column = _measured(records, metric)
     results["fooled"] = results["correct"] & ~results["robust"]
     attacks = labelled_runs(results)
-    labels = [wrapped(name, LABEL_SIZE, 2 * LABEL_WIDTH) for name in attacks]
+    bounded = loosely_bounded(results, [column], loose)
+    names = [name + " (upper bound)" * (own["model"].iloc[0] in bounded) for name, own in attacks.items()]
+    labels = [wrapped(name, LABEL_SIZE, 2 * LABEL_WIDTH) for name in names]
     legend_height = sum(text_height(label, LABEL_SIZE) + 0.05 for label in labels)
     below = ax is None and legend_height > 1.4
     ax = ax or plt.figure(figsize=(5.5, 3.4 + below * legend_height), layout="constrained").add_subplot()
@@ -60,18 +65,42 @@ def accuracy_curve(records: pd.DataFrame, metric: str = "ssim", *, ax: Axes | No
 
 
 def budget_curve(sweeps: pd.DataFrame | Mapping[str, pd.DataFrame], *, ax: Axes | None = None) -> Figure:
-    """Robust accuracy against the scale of the budget, with 95% Wilson bands, from one `sweep` or several by name."""
+    """Robust accuracy against the scale of the budget, with 95% Wilson bands.
+
+    :param sweeps: One `sweep`, several by name, or the records of a `MinimalAttack`.
+    """
+    line: dict[str, Any] = {"marker": "o", "markersize": 3}
+    band: dict[str, Any] = {"alpha": 0.1, "linewidth": 0}
+    if isinstance(sweeps, pd.DataFrame) and "attack" in sweeps:
+        sweeps, line, band["step"] = _curves_of(sweeps), {"drawstyle": "steps-post"}, "post"
     tables = {"": sweeps} if isinstance(sweeps, pd.DataFrame) else sweeps
     ax = ax or plt.figure(figsize=(5.5, 3.4), layout="constrained").add_subplot()
     lines = []
     for table, colour, style in zip(tables.values(), _colours(len(tables)), itertools.cycle(LINE_STYLES)):
-        ax.fill_between(table["scale"], 100 * table["low"], 100 * table["high"], color=colour, alpha=0.1, linewidth=0)
-        lines += ax.plot(table["scale"], 100 * table["robust_accuracy"], style, marker="o", markersize=3, color=colour)
+        ax.fill_between(table["scale"], 100 * table["low"], 100 * table["high"], color=colour, **band)
+        lines += ax.plot(table["scale"], 100 * table["robust_accuracy"], style, color=colour, **line)
     ax.set(xlabel="Scale of the budget", ylim=(-2, 102), ylabel="Accuracy (%)")
     if not isinstance(sweeps, pd.DataFrame):
         ax.legend(lines, [wrapped(name, LABEL_SIZE, 2 * LABEL_WIDTH) for name in tables], fontsize="small")
     sns.despine(ax=ax)
     return cast(Figure, ax.figure)
+
+
+def _curves_of(records: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """For each run that has least scales, a table like that of `sweep`, with a row wherever the accuracy falls."""
+    curves = {}
+    for name, own in labelled_runs(outcomes(records)).items():
+        if "scale" in own and own["scale"].notna().all():
+            needed = np.sort(own.loc[own["correct"] & ~own["robust"], "scale"])
+            scales = np.unique([0, *needed, 1])
+            right = own["correct"].sum() - np.searchsorted(needed, scales, side="right")
+            low, high = wilson_interval(right, len(own))
+            curves[name] = pd.DataFrame(
+                {"scale": scales, "robust_accuracy": right / len(own), "low": low, "high": high}
+            )
+    if not curves:
+        raise ValueError("No attack in these records looked for the least scale. Evaluate a MinimalAttack, or `sweep`.")
+    return curves
 
 
 def distortion(records: pd.DataFrame, metric: str = "ssim", *, ax: Axes | None = None) -> Figure:

@@ -54,7 +54,7 @@ def least_visible(problem: Problem, objective: Objective, steps: int, max_iter: 
     polish = Lane("", slide, gently, steps, lambda p: (p.score < HOPE) | (not has_budget), exact=True, share=1)
     stretching = StretchSteps(STRETCH_PRECISION, WITHIN_BUDGET if has_budget else -math.inf)
     most = 1 if has_budget else np.inf
-    stretch = Lane("", Stretch(problem, objective), stretching, STRETCH_LOOKS, lambda p: p.score < most)
+    stretch = Lane("", Stretch(problem, objective.reported), stretching, STRETCH_LOOKS, lambda p: p.score < most)
     rounds = []
     for name, lanes in {"first trial": [trial], "trials": trials, "slide": [long], "polish": [polish]}.items():
         rounds += [Round(name, lanes)] * bool(lanes)

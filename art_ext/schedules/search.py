@@ -116,6 +116,9 @@ class _Lap:
         def patch(settings: PatchSteps, steps: int, reach: Reach, **more: Any) -> Lane[Any]:
             return lane("patches", self.patches, settings, steps, reach, **more)
 
+        def worth_smoothing(p: Prospect) -> Any:
+            return (NEAR * p.progress if self.only_poses else 0.4 * p.smoothed_promise) + 10 * doubt(p)
+
         def smoothing_helps(p: Prospect) -> Any:
             return WITHIN_SIGHT * doubt(p) + np.where(doubt(p) > 0, 5, 1) * p.rough_gain
 
@@ -123,8 +126,10 @@ class _Lap:
             return NEAR * doubt(p) + p.rough_gain / 2 * (doubt(p) > 0)
 
         # Which class gives way matters more than how long one is pushed, so many get a little and few get a lot.
+        # With next to no steps, a scout is also the one that has to try the far side of the budget.
+        scouting = DESCENT._replace(probation=0 if effort * STEPS_PER_SEARCH > 2 else 1, hope=1.9)
         scouts = plain(
-            DESCENT._replace(probation=0, hope=1.9),
+            scouting,
             3,
             lambda p: 5 * (p.progress + p.promise),
             rivals=RIVALS,
@@ -134,7 +139,7 @@ class _Lap:
         long = plain(DESCENT, 21, lambda p: VERY_NEAR * p.progress + p.promise, rivals=range(3), start="pose")
         # Every survivor is asked what a softened gradient promises, and a short descent tests that.
         question = smooth(SmoothedSteps(0.0, 0.0, 0.0, softness=0.5), 1, lambda p: np.inf)
-        test = smooth(SOFTENED, SHORT, lambda p: 0.4 * p.smoothed_promise * (not self.only_poses) + 10 * doubt(p))
+        test = smooth(SOFTENED, SHORT, worth_smoothing)
         restarts = [
             plain(DESCENT, 21, lambda p: NEAR * p.progress + p.promise / 2, rivals=[0, 1], start="random"),
             plain(DESCENT, 36, lambda p: VERY_NEAR / 2 * p.progress, rivals=[0, 0], start="random"),

@@ -79,6 +79,11 @@ class Start(NamedTuple):
     clean_margin: Tensor
     size: Tensor
 
+    @property
+    def near_boundary(self) -> Tensor:
+        """The share of a successful `point` that a linear model takes to be a little past the boundary."""
+        return (1.2 * self.clean_margin / (self.clean_margin - self.margin)).nan_to_num(1.0).clamp(0, 1)
+
 
 class Query(NamedTuple):
     """:param points: (slots x width, size).
@@ -155,7 +160,7 @@ class Stepper(ABC, Generic[Settings, State]):
 
     def loss(self, logits: Tensor, slots: Slots) -> Tensor:
         """What the gradient is taken of."""
-        return self.goal.loss(logits, slots.images.label, slots.rival)
+        return self.goal.loss(logits, slots.images.label, slots.rival, slots.cosine.sqrt())
 
 
 def per_slot(start: Start, *settings: float) -> tuple[Tensor, ...]:

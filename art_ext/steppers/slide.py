@@ -69,8 +69,7 @@ class Slide(Stepper[SlideSteps, SlideState]):
         for stage in settings.stages or ():
             self.space.split(moving)[stage].fill_(1)
         *columns, zero = per_slot(start, *settings[:-1], 0)
-        needed = (1.2 * start.clean_margin / (start.clean_margin - start.margin)).nan_to_num(1.0).clamp(0, 1)
-        point = start.point * moving * torch.where(self.space.is_pose, 1, needed[:, None])
+        point = start.point * moving * torch.where(self.space.is_pose, 1, start.near_boundary[:, None])
         zeros, reference = torch.zeros_like(point), tuple(self.objective.reference(slots.images.x))
         columns.append(REACH * start.point.norm(dim=1))
         return SlideState(point, zeros, moving, zeros, zeros, zero, zero, start.size, zero, reference, tuple(columns))

@@ -1,12 +1,16 @@
 """Scaling a point until it holds, which rounding to a file's levels may need."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from art_ext.metrics.objectives import Objective
 from art_ext.steppers.base import Answer, Problem, Query, Slots, Start, Stepper, Verdict, per_slot
+from art_ext.threats.space import Rendering
+
+Size = Callable[[Tensor, Rendering], Tensor]
+"""What is being lowered, from the clean images and the changed ones."""
 
 
 class StretchSteps(NamedTuple):
@@ -34,9 +38,9 @@ class Stretch(Stepper[StretchSteps, StretchState]):
 
     wants_gradient = False
 
-    def __init__(self, problem: Problem, objective: Objective) -> None:
+    def __init__(self, problem: Problem, size: Size) -> None:
         super().__init__(problem)
-        self.objective = objective
+        self.size = size
 
     def init(self, settings: StretchSteps, start: Start, slots: Slots) -> StretchState:
         one, none, precision, enough = per_slot(start, 1, torch.inf, *settings)
@@ -47,7 +51,7 @@ class Stretch(Stepper[StretchSteps, StretchState]):
 
     def tell(self, state: StretchState, slots: Slots, answer: Answer) -> tuple[StretchState, Verdict]:
         scale, holds = state.scale, answer.margin < 0
-        size = self.objective.reported(slots.images.x, answer.rendering.image.detach()).float()
+        size = self.size(slots.images.x, answer.rendering).float()
         too_small, sufficient = torch.where(holds, state.too_small, scale), torch.where(holds, scale, state.sufficient)
         secant = (answer.margin / (state.clean_margin - answer.margin).clamp(min=1e-30)).nan_to_num(1.0)
         farther = scale + (1.3 * secant * scale).maximum(scale - 1).clamp(min=1e-3).minimum(scale / 2)

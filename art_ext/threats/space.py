@@ -90,6 +90,24 @@ class Space:
                 most.masked_fill_(fixed, 0)
         return lower.div_(self.radius), upper.div_(self.radius)
 
+    def limits_at(self, scale: Tensor, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
+        """An image's limits under the threat times `scale`, (N, 1), for points that are divided by it."""
+        least, most = (bound / self.radius for bound in self._bounds)
+        return (lower / scale).maximum(least), (upper / scale).minimum(most)
+
+    def gauge(self, point: Tensor) -> Tensor:
+        """The least scale of the threat that holds each point."""
+        least, most = self._bounds
+        shares = (point * self.radius / torch.where(point < 0, least, most)).nan_to_num(0.0, 0.0, 0.0)
+        parts = zip(self.constraints, shares.split(self.sizes, dim=1), strict=True)
+        return torch.stack([constraint.gauge(part) for constraint, part in parts]).amax(0)
+
+    def scale_of(self, x: Tensor, rendering: Rendering) -> Tensor:
+        """The same of what was rendered. A lone δ counts as it is after rounding to levels."""
+        is_rounded = self.pixel_range.levels and len(self.stages) == 1 and isinstance(self.stages[0], Delta)
+        point = (rendering.image - x).flatten(1) / self.radius if is_rounded else rendering.point
+        return self.gauge(point.detach())
+
     def _find_level(self) -> Tensor | None:
         """The step of each parameter that moves pixels by one level, or zero where its budget has no room: (size,)."""
         if self.pixel_range.low is None:

@@ -16,7 +16,7 @@ from art_ext.evaluation import evaluate
 from benchmarks import peers
 from report.experiments.plan import COLOUR, LIBRARY_THREATS, SMOOTH, THREATS, Shard
 
-METRICS = ("ssim", "ssim_uniform", "lpips_vgg", "l2", "linf")
+METRICS = ("ssim", "ssim_authors", "lpips_vgg", "l2", "linf")
 OUTCOME_COLUMNS = ("image", "label", "clean_prediction", "prediction", "success")
 PASS_COLUMNS = ("gradient_passes", "forward_passes")
 SMOOTH_SPACING = 4

@@ -19,6 +19,7 @@ TABLE_NAMES = {
     "stadv": "table-distortion-stadv-trained",
     "stadv_delta": "table-distortion-delta-stadv-trained",
 }
+AUTHORS = "one_minus_ssim_authors_median"
 MEDIANS = (
     "Broken counts the images that were right when clean and wrong after the attack. The other columns are medians "
     "over those images, with 95% intervals, and lower is less visible. L2 is for pixels between 0 and 1, "
@@ -51,9 +52,11 @@ def section(evidence: Evidence) -> Section:
     return Section(exhibits, facts)
 
 
-def _windows(summaries: pd.DataFrame) -> dict[str, float]:
+def _windows(summaries: pd.DataFrame) -> dict[str, float] | None:
     """What the authors' SSIM changes: each row's median, and which of two threats is the quieter under one attack."""
-    columns = ["one_minus_ssim_median", "one_minus_ssim_uniform_median"]
+    columns = ["one_minus_ssim_median", AUTHORS]
+    if AUTHORS not in summaries:
+        return None
     rows, pairs, swapped = summaries.dropna(subset=columns), 0, 0
     for _, own in rows.groupby(["network", "method"]):
         ours, theirs = (np.subtract.outer(*[own[column].to_numpy()] * 2) for column in columns)
@@ -88,15 +91,16 @@ def _table(name: str, subject: str, data: pd.DataFrame, side: int = captions.CIF
             "Broken": count(row["count"]),
             "LPIPS (VGG) × 1000": estimate(row, "lpips_vgg_median", thousandths),
             "(1 - SSIM) × 1000": estimate(row, "one_minus_ssim_median", thousandths),
-            "Same, 7 x 7": thousandths(row.get("one_minus_ssim_uniform_median", np.nan)),
+            **({"Same, authors'": thousandths(row[AUTHORS])} if AUTHORS in data else {}),
             "L2": digits(row["l2_median"]),
             "L∞": digits(255 * row["linf_median"]),
         }
         for _, row in data.iterrows()
     ]
     methods = ["paper", "search"] + ["least"] * ("ssim" in set(data["method"]))
+    authors = f"{captions.AUTHORS_SSIM} " * (AUTHORS in data)
     caption = (
-        f"Distortion of successful attacks on {subject} {MEDIANS} {captions.SSIM} {captions.UNIFORM} "
+        f"Distortion of successful attacks on {subject} {MEDIANS} {captions.SSIM} {authors}"
         f"{captions.LPIPS} {captions.threats(side)} {captions.methods(*methods)} {captions.RECONSTRUCTION}"
     )
     return TableExhibit(name, caption, pd.DataFrame(rows), data, labels=2)

@@ -79,7 +79,7 @@ def test_no_step_waits_for_the_device(monkeypatch):
     steppers = watch_steps(monkeypatch, lambda: waits)
     run_every_stepper("cpu")
     expected = {"Look", "Gentle", "Descent", "Candidates", "Smoothed", "Patches", "FixedDescent", "Adam"}
-    assert {type(stepper).__name__ for stepper in steppers} == expected | {"Slide", "Stretch"}
+    assert {type(stepper).__name__ for stepper in steppers} == expected | {"Slide", "Shrink", "Stretch"}
     assert waits.seen == []
 
 

@@ -54,10 +54,12 @@ def test_norms_are_in_the_images_units_and_uint8_does_not_wrap():
 
 
 @pytest.mark.parametrize("shape", [(3, 3, 32, 40), (2, 1, 7, 7)])
-def test_the_papers_ssim_is_scikit_images_default(shape):
+def test_the_uniform_and_the_authors_ssim_are_scikit_images(shape):
     x, x_adv = map(np.float64, pair(shape))
     expected = [structural_similarity(a, b, data_range=1, channel_axis=0) for a, b in zip(x, x_adv, strict=True)]
     np.testing.assert_allclose(metrics.ssim(x, x_adv, "uniform"), expected, rtol=0, atol=1e-10)
+    expected = [structural_similarity(a, b, data_range=2, channel_axis=0) for a, b in zip(x, x_adv, strict=True)]
+    np.testing.assert_allclose(metrics.ssim_authors(x, x_adv), expected, rtol=0, atol=1e-10)
     with pytest.raises(ValueError, match="window"):
         metrics.ssim(x, x_adv, 7)
 
@@ -84,6 +86,9 @@ def test_lpips_agrees_with_the_lpips_package(net, version, monkeypatch, uncached
         found = metrics.lpips(x, x_adv, net, version)
     assert torch.equal(state, torch.get_rng_state())
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=0)
+    if version == "0.0":
+        expected = reference(*(reference.scaling_layer(2 * images - 1) for images in (x, x_adv))).flatten()
+        torch.testing.assert_close(metrics.lpips_authors(x, x_adv), expected, rtol=1e-4, atol=0)
 
 
 def test_missing_weights_are_an_error_with_a_remedy(monkeypatch, uncached_networks):

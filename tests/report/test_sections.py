@@ -162,7 +162,7 @@ def test_autoattack_is_compared_image_by_image():
 @pytest.mark.slow
 def test_results_without_the_later_experiments_columns_and_pictures_still_draw(evidence, tmp_path):
     for name, experiment in evidence.experiments.items():
-        kept = experiment.records.drop(columns="ssim_uniform", errors="ignore")
+        kept = experiment.records.drop(columns="ssim_authors", errors="ignore")
         if name in ("imagenet", "tradeoff"):
             later = kept["method"] == "ssim" if name == "imagenet" else kept["network"] != "stadv_delta"
             kept = kept[~later & kept["attack"].isin(THREATS)]
@@ -172,7 +172,7 @@ def test_results_without_the_later_experiments_columns_and_pictures_still_draw(e
     assert earlier.borrowed == list(SEPARATE)
     assert len(visibility.section(earlier).facts["gains"]) == 5
     assert set(galleries.section(earlier).exhibits[3].data["method"]) <= {"paper", "search"}
-    assert distortion.section(earlier).exhibits[1].cells["Same, 7 x 7"].unique().tolist() == ["–"]
+    assert "Same, authors'" not in distortion.section(earlier).exhibits[1].cells
 
 
 def test_the_committed_accuracy_table_comes_from_the_committed_results(evidence, tmp_path):

@@ -10,13 +10,14 @@ from art_ext import Affine, Delta
 from art_ext.goals import NEAREST, Untargeted
 from art_ext.image_format import ImageFormat
 from art_ext.metrics.objectives import Objective
-from art_ext.schedules import search
+from art_ext.schedules import least_budget, search
 from art_ext.steppers.base import Answer, Images, Problem, Slots, Start
 from art_ext.steppers.descent import Descent, Gentle, Smoothed
 from art_ext.steppers.fixed import DivergentDescent, FixedDescent
 from art_ext.steppers.looks import Candidates, Look
 from art_ext.steppers.paper import Adam
 from art_ext.steppers.patches import Patches
+from art_ext.steppers.shrink import Shrink
 from art_ext.steppers.slide import Slide, SlideSteps
 from art_ext.steppers.stretch import Stretch, StretchSteps
 from art_ext.threats.space import Space
@@ -118,8 +119,17 @@ def test_a_slide_finds_the_least_change_even_with_most_pixels_on_their_bounds(ma
     assert least == pytest.approx(EPS**2 * optimum.square().sum().item(), rel=0.03)
 
 
+@pytest.mark.parametrize("norm", [math.inf, 2])
+def test_shrinking_ends_at_the_least_scale(norm):
+    eps, margin = EPS * (1 if norm > 2 else WEIGHT.abs().sum() / WEIGHT.norm()), 0.3
+    problem = problem_of(Delta(float(eps), norm))
+    start = problem.space.steepest(-WEIGHT.sign().view(1, -1))
+    trace = drive(Shrink(problem), least_budget.LONG, 60, margin, start=start)
+    assert min(verdict.score.item() for *_, verdict in trace) == pytest.approx(margin, rel=0.005)
+
+
 def test_a_stretch_finds_the_least_scale_that_holds():
     problem = problem_of()
-    stretch = Stretch(problem, Objective([l2], None, X, problem.space.pixel_range))
+    stretch = Stretch(problem, problem.space.scale_of)
     trace = drive(stretch, StretchSteps(1.02, 0), 20, 0.5, start=-0.4 * WEIGHT.sign().view(1, -1))
     assert 0.5 < min(point.abs().max() for point, margin, _ in trace if margin < 0) < 0.511

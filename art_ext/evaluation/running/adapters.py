@@ -17,13 +17,14 @@ REFUSALS = (TypeError, AttributeError, NotImplementedError, AssertionError)
 
 
 class Attacked(NamedTuple):
-    """An attack's float32 images and, where it tells them, its passes, its estimator's classes and its flow."""
+    """An attack's float32 images and, where it tells them, its passes, classes, flow and least scale."""
 
     x_adv: np.ndarray
     gradient_passes: Any = np.nan
     forward_passes: Any = np.nan
     prediction: np.ndarray | None = None
     flow: np.ndarray | None = None
+    scale: Any = np.nan
 
 
 def is_ours(attack: Any) -> bool:
@@ -44,6 +45,15 @@ def with_members(attack: Any) -> Iterator[Any]:
     yield attack
     for member in attack.attacks if isinstance(attack, AutoAttack) else ():
         yield from with_members(member)
+
+
+def minimised_by(attack: Any) -> tuple[str, ...]:
+    """The columns that one of our attacks makes as small as it can."""
+    return getattr(attack, "minimised", ()) if is_ours(attack) else ()
+
+
+def finds_scale(attack: Any) -> bool:
+    return "scale" in minimised_by(attack)
 
 
 def batch_sizes(attack: Any) -> list[int]:
@@ -69,7 +79,8 @@ def run_attack(
     """:param batch_size: The most images that a function is given at once."""
     if is_ours(attack):
         result = attack.run(x, y)
-        return Attacked(result.x_adv, result.gradient_passes, result.forward_passes, result.prediction, result.flow)
+        passes, scale = (result.gradient_passes, result.forward_passes), result.scale if finds_scale(attack) else np.nan
+        return Attacked(result.x_adv, *passes, result.prediction, result.flow, scale)
     x = x.astype(np.float32)
     with in_eval_mode(classifier), in_eval_mode(getattr(attack, "estimator", None)):
         if is_images(attack):

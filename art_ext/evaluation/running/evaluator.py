@@ -12,7 +12,7 @@ from art.estimators.classification import PyTorchClassifier
 from art_ext.attributes import attributes
 from art_ext.data.pictures import check_size
 from art_ext.estimator import check_batch_independence, default_batch_size
-from art_ext.evaluation.records import NO_TARGET
+from art_ext.evaluation.records import NO_TARGET, NOTHING
 from art_ext.evaluation.running import adapters, budgets
 from art_ext.evaluation.running.identities import Identities
 from art_ext.evaluation.running.measuring import Measures, Metrics
@@ -130,6 +130,9 @@ class Evaluator:
             "success": (clean == goal) == targeted,
             **{column: np.full(len(x), np.nan) for column in self.options.metrics},
             **{column: np.zeros(len(x)) for column in ("seconds", "gradient_passes", "forward_passes")},
+            "scale": np.where((clean == goal) == targeted, 0, np.inf)
+            if adapters.finds_scale(attack)
+            else np.full(len(x), np.nan),
             "output": np.full(len(x), "skipped", "U9"),
             "noise_success": np.zeros(len(x), bool),
             "repeatable": np.full(len(x), repeatable),
@@ -183,6 +186,7 @@ class Evaluator:
             "seconds": seconds / len(images),
             "gradient_passes": result.gradient_passes,
             "forward_passes": result.forward_passes,
+            "scale": np.where(success | np.isnan(result.scale), result.scale, np.inf),
             "output": output,
             "noise_success": by_noise,
         }
@@ -193,6 +197,7 @@ class Evaluator:
             "transfer": name in self._transfers,
             # An array may come from any model, and a budget of distortion may be out of reach.
             "may_fail": adapters.is_images(attack) or getattr(attack, "budget", None) is not None,
+            "minimised": " ".join(adapters.minimised_by(attack)) or NOTHING,
             "goal": f"{targeted} {getattr(attack, 'levels', None)}",
             "threat": None if stages is None else budgets.outline(stages, self.image_format),
         }

@@ -11,7 +11,7 @@ from art_ext.evaluation.records import COLUMNS, FLAGS
 from art_ext.evaluation.running.adapters import call_on_arrays
 from art_ext.image_format import ImageFormat
 from art_ext.inputs import as_array
-from art_ext.metrics.table import METRICS, metric_columns, metric_of
+from art_ext.metrics.table import METRICS, STORED, metric_columns, metric_of
 
 OwnMetric = Callable[[Any, Any], Any]
 Metrics = dict[str, OwnMetric | None]
@@ -29,7 +29,7 @@ def metric_functions(metrics: Any) -> Metrics:
                 functions |= dict.fromkeys(metric_columns([metric]))
                 continue
             name = "custom" if name in ("", "<lambda>") else name
-            if not isinstance(name, str) or name[0] == "_" or name in {*functions, *METRICS, "lpips", *COLUMNS, *FLAGS}:
+            if not isinstance(name, str) or name[0] == "_" or name in {*functions, *STORED, "lpips", *COLUMNS, *FLAGS}:
                 raise ValueError(f'A metric cannot be named {name!r}. Name it as in metrics={{"mine": function}}.')
             functions[name] = metric
     return functions

@@ -51,8 +51,8 @@ def evaluate(
     :param attacks: By name: ours, ART's, functions ``(x, y) -> x_adv``, or arrays with a row per image. Or a
         function from a classifier to those.
     :param targets: The class that targeted attacks must reach, per image.
-    :param metrics: Any of "ssim", "lpips" (VGG), "lpips_alex", "l2", "linf" and "psnr"; the paper's own
-        "ssim_uniform" and "lpips_alex_v0"; and functions
+    :param metrics: Any of "ssim", "lpips" (VGG), "lpips_alex", "l2", "linf" and "psnr"; the judges "flip" and "cvvdp";
+        the paper's own "ssim_authors" and "lpips_authors"; and functions
         ``(x, x_adv) -> distance per image``. A dict names the functions.
     :param clip_values: The pixel range, if the classifier has none.
     :param keep: How many of the first images to keep, with their adversarial versions, for a gallery.

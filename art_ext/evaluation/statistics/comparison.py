@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from art_ext.evaluation.records import metrics_in, outcomes, runs_of
+from art_ext.evaluation.records import limits_of, loosely_bounded, metrics_in, outcomes, runs_of
 from art_ext.evaluation.statistics.intervals import mean_interval, median_interval, paired_shares_interval
 from art_ext.metrics.table import shown_name
 
@@ -20,6 +20,7 @@ def compare(
     *,
     metrics: str | Iterable[str] | None = None,
     at: Mapping[str, float] | None = None,
+    loose: bool = False,
 ) -> pd.DataFrame:
     """The ``difference`` a - b, its 95% interval ``low`` to ``high``, and a two-sided ``p``, for each measure.
 
@@ -31,8 +32,15 @@ def compare(
 
     :param metrics: Those to compare; by default all that the records hold.
     :param at: Count only the successes within these distortions, as in ``summarise``.
+    :param loose: As there. The column ``upper_bound`` then marks the rows in which ``a`` or ``b`` is only that.
     """
-    table = paired(outcomes(records, at), a, b, metrics_in(records, metrics))
+    results = outcomes(records, at)
+    table = paired(results, a, b, metrics_in(records, metrics))
+    (groups, measures), by_model = zip(*table.index, strict=True), table.index.names[0] == "attack"
+    compared = results[results["model"].isin([a, b] if by_model else groups)]
+    if bounded := loosely_bounded(compared, limits_of(records, at), loose):
+        marked = by_model | np.isin(groups, list(bounded))
+        table["upper_bound"] = marked & (np.array(measures) == "robust_accuracy")
     return table.droplevel(0) if table.index.get_level_values(0).nunique() == 1 else table
 
 

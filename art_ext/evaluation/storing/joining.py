@@ -69,6 +69,9 @@ def join(
         transfer=by_run(run.traits["transfer"] for run in runs).astype(bool),
         version=by_run(run.settings["version"] for run in runs).astype(str),
     )
+    if all("minimised" in run.traits for run in runs):
+        minimised = by_run(run.traits["minimised"] for run in runs).astype(str)
+        records.insert(len(records.columns) - 1, "minimised", minimised)
     records.insert(1 + ("file" in records), "attack", by_run(run.attack for run in runs).astype(str))
     records.insert(1 + ("file" in records), "model", by_run(run.model for run in runs).astype(str))
     if unreadable is None:

@@ -11,11 +11,11 @@ from pandas.api.types import is_numeric_dtype
 from art_ext.data.spreadsheets import Header, find_header, plain_name, read_rows
 from art_ext.evaluation.records import COLUMNS, REQUIRED_COLUMNS
 from art_ext.evaluation.tables.escaping import escape_csv, unescape_csv
-from art_ext.metrics.table import METRICS
+from art_ext.metrics.table import STORED
 from art_ext.storage import StrPath, as_path, replacing
 
 FORMAT_VERSION = 1
-KINDS = COLUMNS | dict.fromkeys(METRICS, float)
+KINDS = COLUMNS | dict.fromkeys(STORED, float)
 NAMES = ("file", "model", "attack")
 TRUTHS = dict.fromkeys(("true", "yes", "1", "1.0", "wahr", "vrai", "verdadero"), True) | dict.fromkeys(
     ("false", "no", "0", "0.0", "falsch", "faux", "falso"), False

@@ -58,7 +58,9 @@ class Layout:
         columns = {
             "images": Column(Cell("Images")),
             "clean_accuracy": Column(Cell("Clean %"), 1),
-            "robust_accuracy": Column(Cell("Robust %", limits and f"at {limits}"), 1),
+            "robust_accuracy": Column(
+                Cell("Robust %", limits and f"at {limits}" + ", upper bound" * ("upper_bound" in self.table)), 1
+            ),
             "count": Column(Cell("Broken by all" if self.common else "Broken")),
         }
         for column, metric in ((column, metric_of(column)) for column in self.metrics):
@@ -177,6 +179,8 @@ def _figure(row: pd.Series, column: str, interval: bool = True) -> Cell:
     value, low, high = (format(scale * row[column + end], form).rstrip(".") for end in ("", "_low", "_high"))
     if value == "nan":
         return Cell(NOTHING)
+    if column == "robust_accuracy" and row.get("upper_bound", False):
+        value = f"≤ {value}"
     return Cell(value, f"[{low}, {high}]" if interval and low != "nan" else "")
 
 

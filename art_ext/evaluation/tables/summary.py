@@ -8,7 +8,15 @@ import numpy as np
 import pandas as pd
 from pandas.io.common import get_handle
 
-from art_ext.evaluation.records import WORST_CASE, limits_of, metrics_in, outcomes, runs_of, transfers_in
+from art_ext.evaluation.records import (
+    WORST_CASE,
+    limits_of,
+    loosely_bounded,
+    metrics_in,
+    outcomes,
+    runs_of,
+    transfers_in,
+)
 from art_ext.evaluation.statistics.comparison import paired
 from art_ext.evaluation.statistics.intervals import mean_interval, median_interval, wilson_interval
 from art_ext.evaluation.tables.escaping import escape_csv, escape_latex, escape_markdown, one_line
@@ -28,6 +36,7 @@ class Summary:
     ``clean_accuracy``, ``robust_accuracy``, ``count`` (the images behind the distortion figures),
     ``<metric>_median`` and ``<metric>_mean``, where ``one_minus_ssim`` stands for SSIM. Each estimate has its
     95% interval in ``<column>_low`` and ``<column>_high``. With any transfer attack, ``transfer`` marks its rows.
+    With ``loose``, so does ``upper_bound``.
     """
 
     table: pd.DataFrame
@@ -91,6 +100,7 @@ def summarise(
     metrics: str | Iterable[str] | None = None,
     common: bool = False,
     at: Mapping[str, float] | None = None,
+    loose: bool = False,
 ) -> Summary:
     """Clean and robust accuracy, and the distortion of successful attacks on images that were right.
 
@@ -100,10 +110,12 @@ def summarise(
     :param metrics: Those to show; by default all that the records hold.
     :param common: Take distortion over the images that every attack on a model breaks, so that rows are comparable.
     :param at: Count only the successes within these distortions, as in ``{"ssim": 0.01}`` for 1 - SSIM. For
-        PSNR the number is the least allowed.
+        PSNR the number is the least allowed. Each model needs an attack that minimised or budgeted a metric.
+    :param loose: Let ``at`` take the other models too, and mark their accuracy as an upper bound.
     """
     results = outcomes(records, at)
     columns = metrics_in(records, metrics)
+    bounded = loosely_bounded(results, limits_of(records, at), loose)
     by_all = _broken_by_all(results) if common else {}
     rows = {
         (model, attack): _summary_row(own, own["image"].isin(by_all[model]) if common else own["broken"], columns)
@@ -114,6 +126,8 @@ def summarise(
         # A worst case is only as direct as the attacks in it.
         direct = {model for model, attack in rows.keys() - transfers if attack != WORST_CASE}
         table["transfer"] = [names in transfers or names[0] not in direct for names in rows]
+    if bounded:
+        table["upper_bound"] = [model in bounded for model, _ in rows]
     table = table.droplevel(0) if len({model for model, _ in rows}) == 1 else table
     return Summary(table, tuple(columns), common, limits_of(records, at), results)
 

@@ -1,0 +1,100 @@
+"""The least visible attack image by image: beside a plain optimiser, beside its parts, and under independent judges."""
+
+import argparse
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from art.estimators.classification import PyTorchClassifier
+
+from art_ext import ComposedAttack, Delta, Flow, PerceptualAttack, Threat, metrics
+from art_ext.data import load_cifar10
+from art_ext.metrics.objectives import BORDER_WEIGHT
+from art_ext.models import cifar10_classifier
+from art_ext.schedules.least_visible import REFINING_STEPS
+from benchmarks.lagrangian import lagrangian
+from benchmarks.measure import show
+
+FIRST_IMAGE = 4100
+DELTA, FLOW, SMOOTH = Delta(8 / 255), Flow(0.775), Flow(1.5, spacing=8)
+DISTANCES: dict[str, Callable[[Any, Any], Any]] = {
+    "ssim": lambda x, x_adv: 1 - metrics.ssim(x, x_adv),
+    "lpips": metrics.lpips,
+    "l2": metrics.l2,
+    "cvvdp": lambda x, x_adv: 10 - metrics.cvvdp(x, x_adv),
+    "flip": metrics.flip,
+}
+MINIMISED = DISTANCES | {"ssim": lambda x, x_adv: metrics.ssim_objective(x, BORDER_WEIGHT)(x_adv)}
+CASES: list[tuple[str, Threat, list[str]]] = [
+    ("delta", DELTA, ["lpips"]),
+    ("delta", DELTA, ["ssim"]),
+    ("stadv", DELTA, ["l2"]),
+    ("stadv_delta", FLOW, ["ssim"]),
+    ("delta", SMOOTH, ["ssim"]),
+    ("stadv_delta", DELTA >> FLOW, ["ssim", "lpips"]),
+]
+
+
+def breakable(classifier: PyTorchClassifier, threat: Threat, count: int) -> tuple[np.ndarray, np.ndarray]:
+    x, y = (values[FIRST_IMAGE:][: 4 * count] for values in load_cifar10())
+    result = ComposedAttack(classifier, threat, verbose=False).run(x, y)
+    rows = np.flatnonzero(result.success & (result.phase != "clean"))[:count]
+    return x[rows], y[rows]
+
+
+def quietest(classifier: PyTorchClassifier, threat: Threat, names: Any, x: Any, y: Any, **options: Any) -> np.ndarray:
+    return PerceptualAttack(classifier, threat, names, verbose=False, **options).generate(x, y)
+
+
+def beside_lagrangian(network: str, threat: Threat, names: list[str], count: int) -> dict[str, Any]:
+    def mean_of(forms: dict[str, Any]) -> Callable[[Any, Any], Any]:
+        return lambda a, b: (forms[names[0]](a, b) * forms[names[-1]](a, b) + 1e-30) ** 0.5
+
+    classifier = cifar10_classifier(network)
+    x, y = breakable(classifier, threat, count)
+    found, size = ComposedAttack(classifier, threat, verbose=False).run(x, y), mean_of(DISTANCES)
+    ours = size(x, quietest(classifier, threat, names, x, y))
+    ratio = ours / size(x, lagrangian(classifier, x, y, found, mean_of(MINIMISED)))
+    longer = ours[:4] / size(x[:4], quietest(classifier, threat, names, x[:4], y[:4], max_iter=4 * REFINING_STEPS))
+    return {
+        "Network": network,
+        "Threat": repr(threat),
+        "Metric": ", ".join(names),
+        **{label: f"{np.quantile(ratio, q):.2f}" for label, q in (("Median", 0.5), ("95%", 0.95), ("Worst", 1))},
+        "Gain of 4x the steps, 4 images": f"{np.median(longer):.2f}",
+    }
+
+
+def beside_parts(network: str, count: int) -> dict[str, Any]:
+    classifier = cifar10_classifier(network)
+    x, y = breakable(classifier, DELTA, count)
+    results = [PerceptualAttack(classifier, each, verbose=False).run(x, y) for each in (DELTA >> FLOW, DELTA, FLOW)]
+    both, *parts = (np.where(each.success, DISTANCES["ssim"](x, each.x_adv), np.inf) for each in results)
+    ratio = both / np.minimum(*parts)
+    return {"Network": network, "Median": f"{np.median(ratio):.2f}", "Worst": f"{ratio.max():.2f}"}
+
+
+def under_judges(count: int) -> list[dict[str, Any]]:
+    classifier, rows = cifar10_classifier("delta"), []
+    x, y = breakable(classifier, DELTA >> FLOW, count)
+    plain = ComposedAttack(classifier, DELTA >> FLOW, verbose=False).generate(x, y)
+    for names in (["ssim"], ["lpips"], ["cvvdp"], ["ssim", "lpips"], ["ssim", "cvvdp"], ["ssim", "lpips", "cvvdp"]):
+        x_adv = quietest(classifier, DELTA >> FLOW, names, x, y)
+        gains = {name: f"{np.median(judge(x, plain) / judge(x, x_adv)):.1f}" for name, judge in DISTANCES.items()}
+        rows.append({"Minimised": ", ".join(names), **gains})
+    return rows
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--images", type=int, default=12)
+    count = parser.parse_args().images
+    warnings.simplefilter("ignore")
+    show("Times quieter than the plain search, at the median", under_judges(count))
+    show("Our distortion over the plain optimiser's", [beside_lagrangian(*case, count) for case in CASES])
+    show("1 - SSIM of δ+StAdv over its quieter part's", [beside_parts(name, count) for name in ("normal", "delta")])
+
+
+if __name__ == "__main__":
+    main()
