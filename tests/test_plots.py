@@ -1,4 +1,5 @@
 import io
+from functools import partial
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -10,6 +11,8 @@ from art_ext import plots
 from art_ext.evaluation import evaluate
 
 AWKWARD = r"_a $\nope$"
+
+loose_curve = partial(plots.accuracy_curve, loose=True)
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +34,7 @@ def close_figures():
 
 @pytest.mark.parametrize(("metric", "step"), [("linf", 0.025), ("psnr", -20 * np.log10(0.025))])
 def test_accuracy_falls_from_clean_to_robust_at_the_attacks_distortion(records, metric, step):
-    figure = plots.accuracy_curve(records, metric)
+    figure = loose_curve(records, metric)
     figure.draw_without_rendering()
     (ax,) = figure.axes
     assert [(line.get_ydata()[0], line.get_ydata()[-1]) for line in ax.lines] == [(80, 60), (80, 30), (80, 80)]
@@ -47,7 +50,7 @@ def test_distortion_shows_only_successes_on_the_given_axes(records):
     np.testing.assert_allclose([box.get_path().vertices[0, 0] for box in ax.patches[:2]], [0.025, 0.15], 1e-4)
 
 
-@pytest.mark.parametrize("plot", [plots.accuracy_curve, plots.distortion])
+@pytest.mark.parametrize("plot", [loose_curve, plots.distortion])
 def test_charts_bear_no_successes_and_name_the_backbone(records, plot):
     figure = plot(records.query("attack == 'idle'").rename(columns={"linf": "lpips_vgg"}), "lpips")
     figure.draw_without_rendering()
@@ -91,7 +94,7 @@ def test_long_labels_are_shown_whole(records):
     name = "a ResNet-50 that was trained against additions and flows, under the least visible attack " * 2
     renamed = records.replace({"attack": {"strong": name}})
     gallery = plots.gallery(X[:4], {name: X[:4]}, labels=[name] * 4, predictions={name: [name] * 4})
-    for figure in (plots.distortion(renamed, "linf"), plots.accuracy_curve(renamed, "linf"), gallery):
+    for figure in (plots.distortion(renamed, "linf"), loose_curve(renamed, "linf"), gallery):
         figure.draw_without_rendering()
         texts = [text for text in figure.findobj(plt.Text) if "ResNet" in text.get_text()]
         boxes = [text.get_window_extent() for text in texts]
@@ -101,7 +104,7 @@ def test_long_labels_are_shown_whole(records):
         assert all(box.count_overlaps(boxes) == 1 for box in boxes)
 
 
-@pytest.mark.parametrize("plot", [plots.accuracy_curve, plots.distortion])
+@pytest.mark.parametrize("plot", [loose_curve, plots.distortion])
 def test_an_outlier_is_counted_and_does_not_stretch_the_axis(records, plot):
     usual = plot(records, "linf").axes[0].get_xlim()
     records.loc[records.query("attack == 'strong'").index[0], "linf"] = 1e-9
@@ -115,7 +118,9 @@ def test_an_outlier_is_counted_and_does_not_stretch_the_axis(records, plot):
 def test_several_models_are_drawn_apart():
     models = {"m": brightness_classifier(), "n": brightness_classifier()}
     evaluation = evaluate(models, X, Y, {"a": towards_grey(0.025)}, **QUICK)
-    assert [line.get_label() for line in plots.accuracy_curve(evaluation.records).axes[0].lines] == ["m: a", "n: a"]
+    assert [line.get_label() for line in loose_curve(evaluation.records).axes[0].lines] == [
+        f"{m}: a (upper bound)" for m in "mn"
+    ]
     for model, titles in ((None, {"m: a", "n: a"}), ("n", {"a"})):
         axes = plots.evaluation_gallery(evaluation, model=model).axes
         assert {ax.get_ylabel() for ax in axes} == {"", "original", *titles}
