@@ -41,6 +41,7 @@ bench: ## Measure strength and speed beside other libraries (options in ARGS)
 	$(PYTHON) -m benchmarks.attacks $(ARGS)
 	$(PYTHON) -m benchmarks.autoattack
 	$(PYTHON) -m benchmarks.masking
+	$(PYTHON) -m benchmarks.random_defences
 	$(PYTHON) -m benchmarks.reference
 	$(PYTHON) -m benchmarks.modern
 	$(PYTHON) -m benchmarks.rounds

@@ -6,6 +6,15 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
+from scipy import stats
+
+DRAWS = 20
+"""How many times a random model is asked about one image, by default."""
+
+
+def most_frequent(draws: np.ndarray) -> np.ndarray:
+    """For each image, the class that most of its draws, (draws, images), gave."""
+    return draws[0] if len(draws) == 1 or not draws.size else stats.mode(draws).mode
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from art_ext.attacks.job import Job
 from art_ext.attacks.result import AttackResult
 from art_ext.engine import Group
 from art_ext.estimator import Model, check_estimator
+from art_ext.randomness import DRAWS
 from art_ext.steppers.base import Images, Problem
 from art_ext.threats import Threat
 from art_ext.threats.contract import check_stages
@@ -56,6 +57,7 @@ class ThreatAttack(EvasionAttack):
     :param precision: "auto" may steer in bfloat16 and confirms in the model's own precision. "float32" never leaves it.
     :param batch_size: The most images in one pass. By default, chosen from the device and the image size.
     :param seed: Fixes the random draws, together with each image's content.
+    :param draws: How many times a random model is asked about an image, for its `prediction`.
     :param verbose: Show a progress bar on long work.
     """
 
@@ -68,6 +70,7 @@ class ThreatAttack(EvasionAttack):
     precision: Literal["auto", "float32"] = "auto"
     batch_size: int | None = None
     seed: int = 0
+    draws: int = DRAWS
     verbose: bool = True
 
     _estimator_requirements = (PyTorchClassifier,)
@@ -94,6 +97,10 @@ class ThreatAttack(EvasionAttack):
         """Whether `_solve` settles each image's success."""
         return True
 
+    def _averages_draws(self) -> bool:
+        """Whether `_solve` makes an error likely on a random model, and is not content with one."""
+        return False
+
     def set_params(self, **kwargs: Any) -> None:
         """Change parameters. If any is rejected, none changes."""
         before = dict(vars(self))
@@ -107,6 +114,7 @@ class ThreatAttack(EvasionAttack):
         for name in ("targeted", "savable", "verbose"):
             inputs.check_flag(name, getattr(self, name))
         inputs.check_count("seed", self.seed, 0)
+        inputs.check_count("draws", self.draws, 1)
         optional = (("batch_size", self.batch_size, 1), ("levels", self.levels, 2), ("max_iter", self._max_iter, 1))
         for name, value, least in optional:
             if value is not None:
@@ -159,6 +167,8 @@ class ThreatAttack(EvasionAttack):
             reports,
             self._confirms(),
             inputs.resolution_of(x),
+            self.draws,
+            self._averages_draws(),
         )
         # Images finish in groups, so only the average rate says how long is left.
         style: dict[str, Any] = {"desc": type(self).__name__, "unit": "image", "miniters": 0, "smoothing": 0}

@@ -13,6 +13,7 @@ from art_ext.attacks.base import ThreatAttack, attack_class
 from art_ext.engine import Group
 from art_ext.estimator import Model
 from art_ext.schedules import parts, plain
+from art_ext.schedules.averaged import averaged
 from art_ext.schedules.search import Facts
 from art_ext.steppers.base import Images, Problem
 from art_ext.steppers.fixed import FixedDescent
@@ -82,6 +83,9 @@ class BudgetAttack(ThreatAttack):
     def _confirms(self) -> bool:
         return bool(self.early_stop)
 
+    def _averages_draws(self) -> bool:
+        return self.optimizer == "search"
+
     def _solve(self, model: Model, problem: Problem, images: Iterator[Images]) -> Iterator[Group]:
         if not self.early_stop:
             constant = None if self.eps_step is None else [self._step(stage) for stage in problem.space.stages]
@@ -92,6 +96,11 @@ class BudgetAttack(ThreatAttack):
         if self.optimizer == "paper":
             groups = (engine.looked_at(model, problem, each) for each in images)
             return engine.run(model, problem, [plain.paper(problem, self.max_iter)], groups)
+        if model.noisy:
+            # One draw cannot show that an image is wrong already.
+            groups = (engine.unseen(problem, each, self.estimator.nb_classes) for each in images)
+            track = averaged(problem, self.max_iter, self.max_iter / self._default_max_iter())
+            return engine.run(model, problem, [track], groups)
         return searched(model, problem, self.max_iter, images)
 
     def _step(self, stage: Stage) -> np.ndarray | float:

@@ -34,11 +34,11 @@ class Evidence:
         self.blind += int(((2 * outcome.dead_gradients > outcome.gradients) & ~success).sum())
         self.late += int((outcome.late & success).sum())
 
-    def warn(self, model: Model, max_iter: int) -> None:
-        if model.noisy and not model.network.averages_noise:
+    def warn(self, model: Model, max_iter: int, averages_draws: bool) -> None:
+        if model.noisy and not (averages_draws or model.network.averages_noise):
             _warn_of_masking(
-                "The model's outputs are random",
-                "Average over its randomness with an EoT preprocessing step, or switch the randomness off",
+                "The model's outputs are random, and this attack stops as soon as it seems to succeed",
+                "Use ComposedAttack with its default optimiser, which averages over draws",
             )
         if blind := self.survivors if model.traits.unmasks else self.blind:
             _warn_of_masking(

@@ -1,6 +1,7 @@
 """One call of an attack: from the caller's arrays to the engine, and back."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,6 +17,7 @@ from art_ext.estimator import Model, Network, Precision, borrowed, check_numbers
 from art_ext.goals import Targeted, Untargeted
 from art_ext.hashing import digest
 from art_ext.image_format import ImageFormat
+from art_ext.randomness import most_frequent, seeded
 from art_ext.schedules.base import PHASES
 from art_ext.steppers.base import Images, Problem
 from art_ext.steppers.rows import together
@@ -31,6 +33,7 @@ class Job:
 
     :param reports: Whether more than the images is wanted.
     :param confirms: Whether `solve` settles each image's success in the model's own precision, and in an 8-bit file.
+    :param averages_draws: Whether `solve` is made for a random model.
     :param resolution: That of `inputs.resolution_of`.
     """
 
@@ -49,6 +52,8 @@ class Job:
     reports: bool
     confirms: bool
     resolution: float
+    draws: int
+    averages_draws: bool
 
     @cached_property
     def result(self) -> AttackResult:
@@ -80,10 +85,12 @@ class Job:
                     network = Network(self.estimator, self.image_format, self.x[: min(2, batch_size or 2)])
                     model = Model(network, batch_size, self.precision, lambda: progress(0))
                     problem, batch_size = self._problem(model), model.batch_size
-                    for group in solve(model, problem, self._arrivals(model, problem, np.flatnonzero(left))):
-                        rows = self._deliver(model, problem, group, evidence)
-                        left[rows] = False
-                        progress(len(rows))
+                    # A trainer calls its attack again and again, and needs fresh draws each time.
+                    with seeded(model.device, self.seed) if model.noisy and self.confirms else nullcontext():
+                        for group in solve(model, problem, self._arrivals(model, problem, np.flatnonzero(left))):
+                            rows = self._deliver(model, problem, group, evidence)
+                            left[rows] = False
+                            progress(len(rows))
             except RuntimeError as error:
                 if not out_of_memory(error):
                     raise
@@ -94,8 +101,14 @@ class Job:
                 remedy = "Pass a smaller `batch_size`" if batch_size > 1 else "Free some, or use smaller images"
                 message = f"Out of memory on {self.estimator.device} with batch_size={batch_size}. {remedy}."
                 raise torch.OutOfMemoryError(message) from error
-            evidence.warn(model, self.max_iter)
+            evidence.warn(model, self.max_iter, self.averages_draws)
         return replace(self.result, batch_size=batch_size or self.result.batch_size)
+
+    def _predict(self, model: Model, x: np.ndarray) -> np.ndarray:
+        return most_frequent(np.stack([model.predict(x) for _ in range(self._draws_of(model))]))
+
+    def _draws_of(self, model: Model) -> int:
+        return self.draws if model.noisy else 1
 
     def _problem(self, model: Model) -> Problem:
         space = Space.of(self.threat, self.image_format, model.device)
@@ -105,7 +118,7 @@ class Job:
         device, load, pixel_range = model.device, self.image_format.load, problem.space.pixel_range
         for rows in np.split(numbers, range(model.batch_size, len(numbers), model.batch_size)):
             given = self.x[rows]
-            labels = model.predict(given) if self.labels is None else self.labels[rows]
+            labels = self._predict(model, given) if self.labels is None else self.labels[rows]
             x = load(given, torch.device("cpu"))
             seeds = [_image_seed(self.seed, image) for image in x.numpy()]
             label, seed, number = torch.tensor(np.stack([labels, seeds, rows]), device=device)
@@ -132,7 +145,7 @@ class Job:
             return rows
         prediction = self._known_predictions(model, outcome, labels)
         unknown = prediction == UNKNOWN
-        prediction[unknown] = model.predict(result.x_adv[rows[unknown]])
+        prediction[unknown] = self._predict(model, result.x_adv[rows[unknown]])
         success = (prediction == labels) == self.targeted
         evidence.add(outcome, success)
         if not self.reports:
@@ -144,12 +157,14 @@ class Job:
             unsure &= self._would_be_saved(problem, images.x).cpu().numpy()
         if unsure.any():
             file, fitting = space.saved(images.x, point, x_adv, images.mask)
-            fails = (model.predict(self.image_format.unload(file)[unsure]) == labels[unsure]) != self.targeted
+            fails = (self._predict(model, self.image_format.unload(file)[unsure]) == labels[unsure]) != self.targeted
             between_levels[unsure] = fails | (fitting != point).any(1).cpu().numpy()[unsure]
         result.success[rows], result.prediction[rows], result.between_levels[rows] = success, prediction, between_levels
         result.phase[rows] = np.array(PHASES)[outcome.phase * success]
         result.gradient_passes[rows] = outcome.gradients
-        result.forward_passes[rows] = outcome.forwards + unknown + unsure + (self.labels is None)
+        result.forward_passes[rows] = outcome.forwards + self._draws_of(model) * (
+            1 * unknown + unsure + (self.labels is None)
+        )
         result.scale[rows] = np.where(success, self._scales(space, images, point, x_adv), np.inf)
         found = iter(space.params(point))
         for stage, whole in zip(self.threat.stages, result.params, strict=True):

@@ -12,12 +12,14 @@ WORST_CASE = "worst case"
 NOTHING = "nothing"
 """What most attacks have `minimised`."""
 NO_TARGET = ABSTAINS = -1
+RATES = ("clean_rate", "attacked_rate", "spare_rate")
+"""The share of a random model's draws that are right: clean, attacked, and attacked in a second set of draws."""
 COLUMNS: dict[str, type] = {
     "image": int,
     **dict.fromkeys(("file", "model", "attack"), str),
     **dict.fromkeys(("label", "target", "clean_prediction", "prediction"), int),
     "success": bool,
-    **dict.fromkeys(("seconds", "gradient_passes", "forward_passes", "scale"), float),
+    **dict.fromkeys(("seconds", "gradient_passes", "forward_passes", "scale", *RATES), float),
     "output": str,
     **dict.fromkeys(("noise_success", "repeatable", "transfer"), bool),
     **dict.fromkeys(("minimised", "version"), str),
@@ -25,7 +27,7 @@ COLUMNS: dict[str, type] = {
 }
 """All but the metrics, which stand between ``success`` and ``seconds``."""
 REQUIRED_COLUMNS = ("image", "attack", "label", "clean_prediction", "prediction", "success")
-FLAGS = ("correct", "robust", "broken")
+FLAGS = ("correct", "robust", "broken", "clean_share", "robust_share", "spare_share")
 AT_SLACK = 1e-4
 """float32 images put a change of exactly `eps` a little above it."""
 MOST_FLIPS = 0.01
@@ -43,10 +45,11 @@ def metrics_in(records: pd.DataFrame, names: str | Iterable[str] | None = None) 
 
 
 def outcomes(records: pd.DataFrame, at: Mapping[str, float] | None = None) -> pd.DataFrame:
-    """Checked records with the metrics as tables show them (``ssim`` becomes 1 - SSIM) and three flags.
+    """Checked records with the metrics as tables show them (``ssim`` becomes 1 - SSIM) and the `FLAGS`.
 
     ``correct``: right before the attack. ``robust``: right before and after. ``broken``: right before,
-    wrong after, and at the target if there is one.
+    wrong after, and at the target if there is one. For a random model these go by most of its draws, and the
+    shares say how often it is right. For any other, the shares are the first two flags as numbers.
 
     :param at: An attack that changed an image by more than any of these distortions counts as failed.
     """
@@ -59,14 +62,25 @@ def outcomes(records: pd.DataFrame, at: Mapping[str, float] | None = None) -> pd
     results = records.assign(**names, **shown).reset_index(drop=True)
     correct = results["clean_prediction"] == results["label"]
     fooled = correct & (results["prediction"] != results["label"])
+    clean_rate, attacked_rate, spare_rate = (results[c] if c in results else np.nan * correct for c in RATES)
+    within = pd.Series(True, results.index)
     for column, limit in limits_of(results, at).items():
-        if results[column][fooled].isna().any():
+        if results[column][fooled & within].isna().any():
             raise ValueError(f"Some successes have no {column}, so `at` cannot tell whether they count.")
         if metric_of(column).larger_is_quieter:
-            fooled &= results[column] >= limit
+            within &= results[column] >= limit
         else:
-            fooled &= results[column] <= limit + (AT_SLACK * limit + 1e-7) * (column in ("l2", "linf"))
-    results = results.assign(correct=correct, robust=correct & ~fooled, broken=fooled & results["success"].astype(bool))
+            within &= results[column] <= limit + (AT_SLACK * limit + 1e-7) * (column in ("l2", "linf"))
+    fooled &= within
+    robust = correct & ~fooled
+    results = results.assign(
+        correct=correct,
+        robust=robust,
+        broken=fooled & results["success"].astype(bool),
+        clean_share=clean_rate.fillna(1.0 * correct),
+        robust_share=attacked_rate.where(within, clean_rate).fillna(1.0 * robust),
+        spare_share=spare_rate.where(within, clean_rate).fillna(1.0 * robust),
+    )
     _check_runs(results)
     return results
 
@@ -122,7 +136,9 @@ def runs_of(results: pd.DataFrame, columns: list[str]) -> Iterator[tuple[str, st
 def _worst_case(results: pd.DataFrame, attacks: int, columns: list[str]) -> pd.DataFrame:
     """A row for each image that met every attack."""
     shared = results[results.groupby("image")["image"].transform("size") == attacks]
-    flags = shared.groupby("image").agg({"correct": "all", "robust": "all", "broken": "any"})
+    flags = shared.groupby("image").agg({"correct": "all", "robust": "all", "broken": "any", "clean_share": "mean"})
+    # The lowest of several noisy shares would be too low, so other draws choose the attack.
+    flags["robust_share"] = shared.sort_values("spare_share", kind="stable").groupby("image")["robust_share"].first()
     successes = shared[shared["broken"]].groupby("image")
     quietest = {c: successes[c].agg("max" if metric_of(c).larger_is_quieter else "min") for c in columns}
     return flags.assign(**quietest).reset_index()

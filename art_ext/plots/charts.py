@@ -46,10 +46,12 @@ def accuracy_curve(
     sign = -1 if metric_of(column).larger_is_quieter else 1
     lines = []
     styles = zip(labels, _colours(len(attacks)), itertools.cycle(LINE_STYLES))
-    for own, sample, (label, colour, style) in zip(attacks.values(), samples, styles, strict=True):
-        needed = np.sort(sign * sample[~np.isnan(sample)])
-        steps = np.unique(np.clip([*needed, *sign * thresholds], *np.sort(sign * thresholds)))
-        right = own["correct"].sum() - np.searchsorted(needed, steps, side="right")
+    for own, (label, colour, style) in zip(attacks.values(), styles, strict=True):
+        drops = (own["clean_share"] - own["robust_share"]).set_axis(sign * own[column])
+        drops = drops[(drops != 0) & drops.index.notna()].sort_index()
+        steps = np.unique(np.clip([*drops.index, *sign * thresholds], *np.sort(sign * thresholds)))
+        lost = np.append(0, drops.cumsum())[np.searchsorted(drops.index, steps, side="right")]
+        right = (own["clean_share"].sum() - lost).clip(0, len(own))
         low, high = 100 * np.array(wilson_interval(right, len(own)))
         ax.fill_between(sign * steps, low, high, step="post", color=colour, alpha=0.1, linewidth=0)
         accuracy = 100 * right / len(own)

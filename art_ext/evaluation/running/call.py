@@ -50,6 +50,7 @@ class Call:
             "version": version.__version__,
             "metrics": sorted(options.metrics),
             "seed": options.seed,
+            "draws": options.draws,
             "keep": options.keep,
             "clip_values": None if options.clip_values is None else fingerprint(options.clip_values),
             "image shape": list(first.x.shape[1:]),

@@ -12,7 +12,7 @@ from art.estimators.classification import PyTorchClassifier
 from art_ext.attributes import attributes
 from art_ext.data.pictures import check_size
 from art_ext.estimator import check_batch_independence, default_batch_size
-from art_ext.evaluation.records import NO_TARGET, NOTHING
+from art_ext.evaluation.records import NO_TARGET, NOTHING, RATES
 from art_ext.evaluation.running import adapters, budgets
 from art_ext.evaluation.running.identities import Identities
 from art_ext.evaluation.running.measuring import Measures, Metrics
@@ -25,7 +25,7 @@ from art_ext.evaluation.storing.store import Arrays
 from art_ext.hashing import fingerprint
 from art_ext.identity import CLASSIFIER, Identity
 from art_ext.image_format import ImageFormat
-from art_ext.randomness import seeded
+from art_ext.randomness import most_frequent, seeded
 
 NOISE_SAMPLE = 24
 
@@ -40,6 +40,7 @@ class Options:
     seed: int
     batch_size: int | None
     identify: bool
+    draws: int
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,8 @@ class Evaluator:
     def run(self, name: str, shard: Shard) -> Outcome:
         """Attack a shard that ``signature.check`` has passed."""
         attack, x = self.attacks[name], shard.x
-        clean, repeatable = self._clean_predictions(shard)
+        draws, repeatable = self._clean_predictions(shard)
+        clean, rate = most_frequent(draws), np.full(len(x), np.nan) if repeatable else (draws == shard.y).mean(0)
         targeted = adapters.is_targeted(attack)
         targets = shard.targets if targeted and shard.targets is not None else np.full(len(x), NO_TARGET)
         goal = targets if targeted else shard.y
@@ -133,14 +135,15 @@ class Evaluator:
             "scale": np.where((clean == goal) == targeted, 0, np.inf)
             if adapters.finds_scale(attack)
             else np.full(len(x), np.nan),
+            **{column: rate.copy() for column in RATES},
             "output": np.full(len(x), "skipped", "U9"),
             "noise_success": np.zeros(len(x), bool),
             "repeatable": np.full(len(x), repeatable),
         }
         x_adv = x.astype(np.float32)
         kept = x_adv[shard.positions < self.options.keep]
-        # A wrong image is left alone: an attack could only waste time on it, or make it right.
-        todo = np.flatnonzero((clean == shard.y) & (targets != shard.y))
+        # An attack could only waste time on a wrong image, or make it right. But a random model may get any right.
+        todo = np.flatnonzero(((clean == shard.y) | (not repeatable)) & (targets != shard.y))
         own_draws = seeded(self.device, self.options.seed, shard.start, zlib.crc32(name.encode()))
         with own_draws, warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
             if len(todo):
@@ -152,12 +155,16 @@ class Evaluator:
         return Outcome(columns, kept, x_adv[: len(kept)].copy(), list(dict.fromkeys(messages)))
 
     def _clean_predictions(self, shard: Shard) -> tuple[np.ndarray, bool]:
-        """The classes, and whether they would be the same another time. All attacks on a shard share them."""
+        """The classes, (draws, images), and whether they would be the same another time. All attacks share them."""
         if self._latest is None or not np.array_equal(self._latest[0], shard.positions):
             with seeded(self.device, self.options.seed, shard.start):
                 repeatable = is_repeatable(self.classifier, shard.x, self.batch_size)
-            self._latest = shard.positions, self.classify(shard), repeatable
+                draws = self.classify(shard)[None] if repeatable else self._draws(shard.x)
+            self._latest = shard.positions, draws, repeatable
         return self._latest[1:]
+
+    def _draws(self, x: np.ndarray) -> np.ndarray:
+        return np.stack([classify(self.classifier, x, self.batch_size) for _ in range(self.options.draws)])
 
     def _attack(self, name: str, shard: Shard, goal: np.ndarray, repeatable: bool) -> tuple[np.ndarray, dict[str, Any]]:
         attack = adapters.working_copy(self.attacks[name], self.options.batch_size)
@@ -169,7 +176,12 @@ class Evaluator:
         targeted, prediction = adapters.is_targeted(attack), result.prediction
         # Asking `predict` the same question twice would add a quarter to the time of a quick attack.
         asked = prediction is not None and attack.estimator is self.classifier and np.array_equal(images, result.x_adv)
-        if prediction is None or not (asked and repeatable) or may_abstain(self.classifier):
+        rates = {}
+        if not repeatable:
+            scored, spare = self._draws(images), self._draws(images)
+            prediction = most_frequent(scored)
+            rates = {"attacked_rate": (scored == shard.y).mean(0), "spare_rate": (spare == shard.y).mean(0)}
+        elif prediction is None or not asked or may_abstain(self.classifier):
             prediction = classify(self.classifier, images, self.batch_size)
         success = (prediction == goal) == targeted
         by_noise, stages = np.zeros(len(images), bool), budgets.stages_of(attack, self.sample)
@@ -181,6 +193,7 @@ class Evaluator:
             if success.all() or 2 * by_noise[rows].sum() < success[rows].sum():
                 break
         return images, self._measure(originals, images, result.flow) | {
+            **rates,
             "prediction": prediction,
             "success": success,
             "seconds": seconds / len(images),

@@ -16,6 +16,7 @@ from art_ext.evaluation.storing.parts import Shard
 from art_ext.evaluation.storing.study import Study
 from art_ext.inputs import as_array, check_count
 from art_ext.metrics.table import DEFAULT_METRICS
+from art_ext.randomness import DRAWS
 from art_ext.storage import StrPath, as_path
 
 
@@ -36,6 +37,7 @@ def evaluate(
     clip_values: Any = None,
     keep: int = 8,
     seed: int = 0,
+    draws: int = DRAWS,
     batch_size: int | None = None,
     shard_size: int | None = None,
     folder: StrPath | None = None,
@@ -57,9 +59,10 @@ def evaluate(
     :param clip_values: The pixel range, if the classifier has none.
     :param keep: How many of the first images to keep, with their adversarial versions, for a gallery.
     :param seed: Fixes the draws of ART's attacks and of a random model, together with ``shard_size``.
+    :param draws: How many times a random model is asked about an image. Its accuracy is the mean over them.
     :param batch_size: The most images in any pass. Predictions and metrics also keep to the attacks' own.
-    :param shard_size: The images handled at a time. By default 512 at 32 px and 111 at 224 px, or the
-        attacks' batch if that is larger.
+    :param shard_size: The images handled at a time. By default 512 at 32 px and 111 at 224 px, or four
+        of the attacks' batches if that is more.
     :param folder: Where to save each shard. A later call computes only the records that it lacks.
     :param client: A Dask client to run on. ``classifier`` and ``attacks`` must then be functions.
     :param check_labels: Stop before the attacks if the clean predictions show that the labels follow another numbering.
@@ -68,9 +71,12 @@ def evaluate(
     counts = (("keep", keep, 0), ("seed", seed, 0), ("batch_size", batch_size, 1), ("shard_size", shard_size, 1))
     for name, value, least in counts:
         check_count(name, least if value is None else value, least)
+    check_count("draws", draws, 1)
     models = _by_name(classifier)
     identify = folder is not None or client is not None
-    options = Options(metric_functions(metrics), _as_pair(clip_values), int(keep), int(seed), batch_size, identify)
+    options = Options(
+        metric_functions(metrics), _as_pair(clip_values), int(keep), int(seed), batch_size, identify, int(draws)
+    )
     targets = None if targets is None else np.atleast_1d(as_array(targets))
     source = Source(x, y)
     first = source.first

@@ -75,9 +75,9 @@ def paired(results: pd.DataFrame, a: str, b: str, columns: list[str]) -> pd.Data
 
 
 def _measures(first: pd.DataFrame, second: pd.DataFrame, columns: list[str], clean: bool) -> dict[str, list[float]]:
-    rows = {"robust_accuracy": _accuracy(first["robust"], second["robust"])}
+    rows = {"robust_accuracy": _accuracy(first["robust_share"], second["robust_share"])}
     if clean:
-        rows["clean_accuracy"] = _accuracy(first["correct"], second["correct"])
+        rows["clean_accuracy"] = _accuracy(first["clean_share"], second["clean_share"])
     both = first["broken"] & second["broken"]
     for column in columns:
         a, b = (side.loc[both, column].to_numpy(float) for side in (first, second))
@@ -86,7 +86,9 @@ def _measures(first: pd.DataFrame, second: pd.DataFrame, columns: list[str], cle
 
 
 def _accuracy(a: pd.Series, b: pd.Series) -> list[float]:
-    only_a, only_b = int((a & ~b).sum()), int((b & ~a).sum())
+    if not np.isin([a, b], (0, 1)).all():
+        return _distortion(a.to_numpy(), b.to_numpy())[1]
+    only_a, only_b = int((a > b).sum()), int((b > a).sum())
     interval = paired_shares_interval(only_a, only_b, len(a))
     return [len(a), a.mean(), b.mean(), (only_a - only_b) / len(a), *interval, _sign_test(only_a, only_b)]
 

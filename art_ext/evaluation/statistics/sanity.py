@@ -43,7 +43,13 @@ def findings(records: pd.DataFrame, traits: Mapping[tuple[str, str], Traits]) ->
         direct = {
             name: traits.get((model, name), {}) for name in own["attack"].unique() if (model, name) not in transfers
         }
-        for message in (*_of_model(own), *_weaker_than_parts(own, direct), *_of_attacks(own, direct)):
+        # Of a random model, single images fall one way or the other by chance.
+        nested = direct if results.loc[own.index, "repeatable"].all() else {}
+        for message in (
+            *_of_model(own, "clean_rate" in records),
+            *_weaker_than_parts(own, nested),
+            *_of_attacks(own, direct),
+        ):
             yield f"On {model!r}: {message}" if len(models) > 1 else message
     counts = results.groupby(["model", "attack"], sort=False).size()
     if counts.min() < (images := results["image"].nunique()):
@@ -54,12 +60,11 @@ def findings(records: pd.DataFrame, traits: Mapping[tuple[str, str], Traits]) ->
         )
 
 
-def _of_model(results: pd.DataFrame) -> Iterator[str]:
-    if not results["repeatable"].all():
+def _of_model(results: pd.DataFrame, has_rates: bool) -> Iterator[str]:
+    if not results["repeatable"].all() and not has_rates:
         yield (
-            "The classifier's predictions change between calls, or with the other images of a batch, so a "
-            "success may be luck and a failure proves little. Give batch normalisation running statistics. Switch "
-            "randomness off, or attack its average with an EoT preprocessing step and try several seeds."
+            "The classifier's predictions change between calls, and these records hold one draw for each image, so "
+            "their accuracies are wrong. Evaluate it again."
         )
     clean = results.drop_duplicates("image")
     # `evaluate` stops for this beforehand, if the images that it can look at then show it.

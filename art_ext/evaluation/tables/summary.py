@@ -147,8 +147,9 @@ def _summary_row(results: pd.DataFrame, measured: pd.Series, columns: list[str])
     def add(name: str, value: float, interval: tuple[float, float]) -> None:
         row.update({name: value, f"{name}_low": interval[0], f"{name}_high": interval[1]})
 
-    for name, flags in (("clean_accuracy", results["correct"]), ("robust_accuracy", results["robust"])):
-        add(name, flags.mean(), wilson_interval(flags.sum(), len(flags)))
+    # Shares vary no more than flags with their mean would, so Wilson's interval holds for a random model too.
+    for name, shares in (("clean_accuracy", results["clean_share"]), ("robust_accuracy", results["robust_share"])):
+        add(name, shares.mean(), wilson_interval(shares.sum(), len(shares)))
     row["count"] = int(measured.sum())
     for column in columns:
         values = results.loc[measured, column].to_numpy(float)
