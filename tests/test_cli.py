@@ -1,5 +1,7 @@
 import io
+import json
 import os
+import subprocess
 import sys
 
 import numpy as np
@@ -129,3 +131,25 @@ def test_latin_1_names_the_home_folder_and_a_windows_code_page(tmp_path, monkeyp
     assert main(f"{COMMAND} --eps 2/255 --max-iter 3 --images ~/photos --out ~/there".split()) == 0
     assert b"75.0 [30.1, 95.4]" in output.getvalue()
     assert read_records("there/records.csv")["file"][1] == "hiver/caf\\udce9.png"
+
+
+def test_one_run_compares_parts_and_kinds_of_attack_under_short_names(tmp_path):
+    models = "--model A=my_networks:bare --model B=my_networks:wrapped"
+    options = "--eps 2/255 --flow 0.5 --parts --attack visible search budget --max-iter 9 --keep-all"
+    assert main(f"evaluate {models} --images photos --out study --metrics ssim {options}".split()) == 0
+    study = Evaluation.load("study")
+    assert study.records["model"].unique().tolist() == ["A", "B"]
+    assert study.records["attack"].unique().tolist() == [
+        f"{threat}{kind}, 9 steps"
+        for kind in ("", ", search", ", least budget")
+        for threat in ("δ 2/255", "flow 0.5", "δ 2/255 + flow 0.5")
+    ]
+    assert json.loads((tmp_path / "study/provenance.json").read_bytes()) == study.provenance
+    assert "12 x 12 px" in (tmp_path / "study/methods.txt").read_text(encoding="utf-8")
+    assert (tmp_path / "study/budget.pdf").exists()
+    assert study.rescore("linf").records["linf"].max() > 0
+
+
+def test_help_does_not_wait_for_pytorch():
+    program = "import sys; from art_ext.cli.options import make_parser; make_parser(); sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -39,7 +39,7 @@ def test_accuracy_falls_from_clean_to_robust_at_the_attacks_distortion(records, 
     (ax,) = figure.axes
     assert [(line.get_ydata()[0], line.get_ydata()[-1]) for line in ax.lines] == [(80, 60), (80, 30), (80, 80)]
     assert ax.lines[0].get_xdata()[1] == pytest.approx(step, rel=1e-4)
-    assert len(ax.get_legend().get_texts()) == 3
+    assert len(figure.legends[0].get_texts()) == 3
 
 
 def test_distortion_shows_only_successes_on_the_given_axes(records):
@@ -118,12 +118,14 @@ def test_an_outlier_is_counted_and_does_not_stretch_the_axis(records, plot):
 def test_several_models_are_drawn_apart():
     models = {"m": brightness_classifier(), "n": brightness_classifier()}
     evaluation = evaluate(models, X, Y, {"a": towards_grey(0.025)}, **QUICK)
-    assert [line.get_label() for line in loose_curve(evaluation.records).axes[0].lines] == [
-        f"{m}: a (upper bound)" for m in "mn"
-    ]
-    for model, titles in ((None, {"m: a", "n: a"}), ("n", {"a"})):
+    for plot in (loose_curve, plots.distortion):
+        assert [ax.get_title("left") for ax in plot(evaluation.records).axes] == ["m", "n"]
+    assert len({ax.lines[0].get_color() for ax in loose_curve(evaluation.records).axes}) == 1
+    together = loose_curve(evaluation.records, ax=plt.figure().add_subplot()).axes[0]
+    assert [line.get_label() for line in together.lines] == ["m: a (upper bound)", "n: a (upper bound)"]
+    for model, titles in ((None, {"m: a", "n: a", "original"}), ("n", {"a", "n\noriginal"})):
         axes = plots.evaluation_gallery(evaluation, model=model).axes
-        assert {ax.get_ylabel() for ax in axes} == {"", "original", *titles}
+        assert {ax.get_ylabel() for ax in axes} == {"", *titles}
 
 
 def test_gallery_of_an_evaluation_leaves_out_wrong_images(evaluation):
@@ -147,3 +149,10 @@ def test_gallery_of_an_evaluation_leaves_out_wrong_images(evaluation):
 def test_gallery_refuses_bad_input(options, message):
     with pytest.raises(ValueError, match=message):
         plots.gallery(**{"x": X, "adversarial": {"a": X}} | options)
+
+
+def test_no_pdf_has_type_3_fonts(records, tmp_path):
+    for figure in (loose_curve(records, "linf"), plots.distortion(records, "linf"), plots.gallery(X[:2], {"a": X[:2]})):
+        figure.savefig(tmp_path / "figure.pdf")
+        assert b"/Type3" not in (content := (tmp_path / "figure.pdf").read_bytes())
+        assert b"/FontFile2" in content

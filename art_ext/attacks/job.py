@@ -79,12 +79,14 @@ class Job:
     def run(self, solve: Solve, progress: Callable[[int], object]) -> AttackResult:
         """Where the default batch does not fit in memory, halve it and go on with the images that are left."""
         left, batch_size, evidence = np.ones(len(self.x), bool), self.batch_size, Evidence()
+        precision = ""
         while left.any():
             try:
                 with borrowed(self.estimator):
                     network = Network(self.estimator, self.image_format, self.x[: min(2, batch_size or 2)])
                     model = Model(network, batch_size, self.precision, lambda: progress(0))
                     problem, batch_size = self._problem(model), model.batch_size
+                    precision = "bfloat16" if model.steering_error else str(network.weight_type).removeprefix("torch.")
                     # A trainer calls its attack again and again, and needs fresh draws each time.
                     with seeded(model.device, self.seed) if model.noisy and self.confirms else nullcontext():
                         for group in solve(model, problem, self._arrivals(model, problem, np.flatnonzero(left))):
@@ -102,7 +104,7 @@ class Job:
                 message = f"Out of memory on {self.estimator.device} with batch_size={batch_size}. {remedy}."
                 raise torch.OutOfMemoryError(message) from error
             evidence.warn(model, self.max_iter, self.averages_draws)
-        return replace(self.result, batch_size=batch_size or self.result.batch_size)
+        return replace(self.result, batch_size=batch_size or self.result.batch_size, precision=precision)
 
     def _predict(self, model: Model, x: np.ndarray) -> np.ndarray:
         return most_frequent(np.stack([model.predict(x) for _ in range(self._draws_of(model))]))

@@ -28,6 +28,7 @@ class AttackResult:
     :ivar phase: The name of the phase that broke the image, or "" for a survivor.
     :ivar between_levels: Successes on 8-bit images that, rounded to 8 bits, no longer fool the model or pass `eps`.
     :ivar scale: The least `s` for which `threat * s` holds the success: 0 if it took no change, `inf` for a survivor.
+    :ivar precision: The type in which most steps ran, such as "bfloat16".
     """
 
     x_adv: np.ndarray
@@ -44,6 +45,7 @@ class AttackResult:
     mask: np.ndarray | None
     device: torch.device
     batch_size: int
+    precision: str = ""
 
     def __repr__(self) -> str:
         phases = ", ".join(f"{count} {name}" for name, count in Counter(self.phase[self.success]).most_common())

@@ -1,89 +1,13 @@
 """The ``art-ext`` command: a study from a folder of images to tables and plots."""
 
-import argparse
-import sys
-import warnings
 from collections.abc import Sequence
-from typing import Any
 
-from art_ext.attacks import ComposedAttack, PerceptualAttack
-from art_ext.cli import loading, outputs
-from art_ext.cli.options import distortion_budgets, make_parser, minimised_for, threat_of
-from art_ext.estimator import default_batch_size
-from art_ext.evaluation import Evaluation, SanityWarning, evaluate
-from art_ext.evaluation.tables.escaping import one_line
-from art_ext.metrics.table import metric_columns
-from art_ext.models import describe_device
-from art_ext.storage import printable
-
-BATCHES_PER_SHARD = 4
-"""Few enough that progress shows and an interruption loses little."""
+from art_ext.cli.options import make_parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = make_parser().parse_args(arguments)
-    try:
-        with warnings.catch_warnings(action="ignore", category=SanityWarning):
-            _evaluate(options)
-    except KeyboardInterrupt:
-        print("art-ext: interrupted. The same command resumes.", file=sys.stderr)
-        return 130
-    except Exception as error:
-        if options.traceback:
-            raise
-        plain = isinstance(error, OSError | ImportError | ValueError | TypeError | RuntimeError)
-        cause = str(error) if plain else f"{type(error).__name__}: {error}"
-        _complain("error", cause.replace("check_labels=False", "--trust-labels"))
-        return 1
-    return 0
+    # Importing PyTorch takes seconds, which `--help` and a mistyped option should not wait for.
+    from art_ext.cli.command import run
 
-
-def _evaluate(options: argparse.Namespace) -> None:
-    name, threat = threat_of(options)
-    metrics = metric_columns(",".join(options.metrics).split(","))
-    if not options.images.is_dir():
-        raise FileNotFoundError(f"--images {options.images} is not a folder.")
-    if options.out.resolve().is_relative_to(options.images.resolve()):
-        raise ValueError(f"--out {options.out} lies in --images, where its plots would pass for images. Move it.")
-    models = {model: loading.classifier_of(model, options) for model in options.model}
-    folders = {model: loading.images_for(classifier, options) for model, classifier in models.items()}
-    settings = {"max_iter": options.max_iter, "batch_size": options.batch_size}
-    kind: Any = ComposedAttack
-    if budgets := distortion_budgets(options):
-        kind, settings = PerceptualAttack, settings | {"metric": list(budgets), "budget": budgets}
-    elif not options.loose:
-        kind, settings = PerceptualAttack, settings | {"metric": minimised_for(metrics[0])}
-    files, doubts = set[str](), list[str]()
-    for model, classifier in models.items():
-        images = folders[model]
-        assert images.layout is not None
-        _say(f"{model}: {loading.describe(classifier, images)}")
-        _say(f"{len(images)} images, {name}, on {describe_device(classifier.device)}")
-        batch_size = options.batch_size or default_batch_size(classifier.device, images.layout.image_shape)
-        evaluation = evaluate(
-            {model: classifier},
-            images,
-            attacks={name: kind(classifier, threat, **settings)},
-            metrics=metrics,
-            shard_size=BATCHES_PER_SHARD * batch_size,
-            folder=options.out,
-            check_labels=not options.trust_labels,
-        )
-        files |= set(evaluation.records["file"])
-        doubts += evaluation.warnings
-    # The tables also have the models and attacks of earlier commands, on the images of this one.
-    whole = Evaluation.load(options.out)
-    study = Evaluation(whole.records[whole.records["file"].isin(files)], whole.examples)
-    _say(f"\n{study.summary()}\n\nBrackets hold 95% intervals. Distortion is over the broken images.")
-    notes = outputs.save(study, {model: images.classes for model, images in folders.items()}, metrics[0], options.out)
-    _say(f"Records, tables and plots: {options.out}")
-    for message in dict.fromkeys([*doubts, *whole.warnings, *notes]):
-        _complain("warning", message)
-
-
-def _say(text: str) -> None:
-    print(printable(text), flush=True)
-
-
-def _complain(kind: str, text: str) -> None:
-    print(printable(f"art-ext: {kind}: {one_line(text)}", sys.stderr.encoding), file=sys.stderr)
+    return run(options)

@@ -6,13 +6,12 @@ import os
 import sys
 from typing import Any
 
-import numpy as np
 import torch
 
 from art_ext.data import ImageFolder, image_folder
-from art_ext.data.pictures import CentreCrop
 from art_ext.data.publishers import is_published
 from art_ext.estimator import check_estimator
+from art_ext.evaluation.running.provenance import normalisation_of, resizing_of
 from art_ext.evaluation.running.sources import Source
 from art_ext.models import NASNET, hub_classifier, imagenet_classifier, torch_classifier
 from art_ext.models.wrapping import ShapeError
@@ -23,6 +22,17 @@ NUMBERINGS = {
     "imagenet": "as in ImageNet",
     "given": "by their names",
 }
+
+
+def named(models: list[str]) -> dict[str, str]:
+    """Where each model comes from, under the name that tables give it."""
+    pairs = dict.fromkeys(
+        (text, text) if "=" not in text or os.path.isdir(text) else text.partition("=")[::2] for text in models
+    )
+    sources = {name: source for name, source in pairs if name}
+    if len(sources) < len(pairs):
+        raise ValueError(f"Each --model needs a name of its own, got {models}.")
+    return sources
 
 
 def classifier_of(name: str, options: argparse.Namespace) -> Any:
@@ -61,19 +71,11 @@ def images_for(classifier: Any, options: argparse.Namespace) -> ImageFolder:
 
 def describe(classifier: Any, images: ImageFolder) -> str:
     """The size, the normalisation and the numbering of the classes."""
-    resize: Any = images.resize
-    crop = "centre crop" if isinstance(resize, CentreCrop) else "cropped as its publisher does"
-    height, width = resize.size if isinstance(resize, CentreCrop) else resize.shape[1:]
-    # `torch_classifier` normalises inside the model, and others in ART's preprocessing.
-    owner = classifier.model if hasattr(classifier.model, "std") else classifier.preprocessing
-    constants = [torch.as_tensor(getattr(owner, name, plain)).cpu() for name, plain in (("mean", 0), ("std", 1))]
-    mean, std = (" ".join(f"{value:.4g}" for value in np.ravel(values)[:4]) for values in constants)
+    mean, std = (" ".join(f"{value:.4g}" for value in values[:4]) for values in normalisation_of(classifier))
     shown = [f"{label} = {images.classes[label]}" for label in sorted(set(images.labels))]
     return (
-        f"{height} x {width} px{', grey' * images.grey}, {crop}"
-        f"; mean {mean}, std {std}; classes {NUMBERINGS[images.numbering]}: {', '.join(shown[:4])}"
-        + f" and {len(shown) - 4} more"
-        * (len(shown) > 4)
+        f"{resizing_of(images)}; mean {mean}, std {std}; classes {NUMBERINGS[images.numbering]}: {', '.join(shown[:4])}"
+        + f" and {len(shown) - 4} more" * (len(shown) > 4)
     )
 
 

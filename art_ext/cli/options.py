@@ -1,14 +1,10 @@
-"""The command's options, and the threat that they describe."""
+"""The command's options."""
 
 import argparse
 from fractions import Fraction
-from functools import reduce
-from operator import rshift
 from typing import NoReturn
 
-from art_ext.metrics.table import DEFAULT_METRICS
 from art_ext.storage import as_path
-from art_ext.threats import Affine, Color, Delta, Flow, Threat
 
 COLOR_FRACTIONS = ("saturation", "brightness", "contrast")
 
@@ -26,7 +22,7 @@ def make_parser() -> argparse.ArgumentParser:
         "--model",
         action="append",
         required=True,
-        help="a timm or Hugging Face name, a folder, or module:function; repeatable",
+        help="a timm or Hugging Face name, a folder, or module:function, perhaps after a short name and =; repeatable",
     )
     add("--images", type=as_path, required=True, help="a folder with class subfolders, or with --labels")
     add("--out", type=as_path, required=True, help="the study's folder")
@@ -46,10 +42,17 @@ def make_parser() -> argparse.ArgumentParser:
     add(
         "--metrics",
         nargs="+",
-        default=DEFAULT_METRICS,
-        help=f"the first is minimised; default: {' '.join(DEFAULT_METRICS)}",
+        help="the first is minimised; by default ssim, lpips, l2, linf and psnr",
     )
-    add("--loose", action="store_true", help="stop at the first success: quicker, but it overstates distortion")
+    add(
+        "--attack",
+        nargs="+",
+        choices=("visible", "search", "budget"),
+        default=["visible"],
+        help="the least visible success (default), the first that the search finds, or the least budget",
+    )
+    add("--parts", action="store_true", help="also attack with each stage alone")
+    add("--keep-all", action="store_true", help="store every attacked image, so that metrics can be added later")
     add("--size", type=int, help="the images' side; by default the model's")
     add("--mean", type=number, nargs="+", help="with --std, normalises for a bare torch module")
     add("--std", type=number, nargs="+")
@@ -66,45 +69,3 @@ def number(text: str) -> float:
         return float(Fraction(text))
     except ZeroDivisionError:
         raise ValueError(text) from None
-
-
-def threat_of(options: argparse.Namespace) -> tuple[str, Threat]:
-    """The attack's name, which tells its budgets, and its threat."""
-    is_l2 = options.norm == "2"
-    if options.eps >= 1 and not is_l2:
-        raise ValueError(f"--eps is for pixels in [0, 1], such as 8/255, got {options.eps:g}.")
-    sizes = {flag: getattr(options, flag) for flag in ("hue", *COLOR_FRACTIONS, "eps", "flow", "degrees", "shift")}
-    for flag, size in sizes.items():
-        if size < 0:
-            raise ValueError(f"--{flag} is a budget, so it must be 0 or more, got {size:g}.")
-    if options.spacing != 1 and not options.flow:
-        raise ValueError("--spacing smooths a flow. Give its budget with --flow.")
-    labels = {flag: f"{flag} {size:g}" for flag, size in sizes.items()}
-    labels["eps"] = f"δ L2 {options.eps:g}" if is_l2 else f"δ {255 * options.eps:g}/255"
-    labels["flow"] += f" every {options.spacing}" * (options.spacing != 1)
-    labels["degrees"] = f"turn {options.degrees:g}"
-    stages = [
-        Color(options.hue, options.saturation, options.brightness, options.contrast),
-        Delta(options.eps, float(options.norm)),
-        Flow(options.flow, options.spacing),
-        Affine(options.degrees, options.shift),
-    ]
-    if not any(sizes.values()):
-        raise ValueError("Give a budget, such as --eps, --flow, --degrees, --shift or --hue.")
-    limits = [f", {name} within {size:g}" for name, size in distortion_budgets(options).items()]
-    limits += [f", {options.max_iter} steps"] * bool(options.max_iter)
-    limits += [", loose"] * (options.loose and not distortion_budgets(options))
-    name = " + ".join(labels[flag] for flag, size in sizes.items() if size) + "".join(limits)
-    return name, reduce(rshift, [stage for stage in stages if not stage.is_off])
-
-
-def distortion_budgets(options: argparse.Namespace) -> dict[str, float]:
-    given = {"ssim": options.ssim_budget, "lpips": options.lpips_budget}
-    return {name: size for name, size in given.items() if size is not None}
-
-
-def minimised_for(column: str) -> str:
-    """The metric to minimise where tables and plots show this one."""
-    if column.startswith("lpips"):
-        return "lpips"
-    return {"l2": "l2", "linf": "l2", "psnr": "l2", "cvvdp": "cvvdp", "flip": "cvvdp"}.get(column, "ssim")

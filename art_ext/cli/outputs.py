@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from art_ext import plots
 from art_ext.evaluation import Evaluation, write_records
+from art_ext.evaluation.records import NOTHING
 from art_ext.hashing import fingerprint
 from art_ext.storage import replacing
 
@@ -23,15 +24,22 @@ def save(study: Evaluation, classes: Mapping[str, Sequence[str]], metric: str, f
     :param classes: Their names, for some of the models.
     """
     summary, notes = study.summary(), []
+    # Other attacks' distortion says little of the model, so it is drawn only where there is nothing better.
+    is_quiet = ~study.records["minimised"].str.match(f"{NOTHING}|scale")
+    quiet = study.records[is_quiet | ~is_quiet.groupby(study.records["model"]).transform("any")]
     writers: dict[str, Callable[[Path], object]] = {
         "records.csv": partial(write_records, study.records),
         "summary.csv": summary.to_csv,
         "summary.md": summary.to_markdown,
         "summary.tex": summary.to_latex,
         "accuracy.tex": partial(summary.to_latex, columns=["clean_accuracy", "robust_accuracy"], grid=True),
-        "accuracy.pdf": partial(_draw, partial(plots.accuracy_curve, study.records, metric, loose=True)),
-        "distortion.pdf": partial(_draw, partial(plots.distortion, study.records, metric)),
+        "accuracy.pdf": partial(_draw, partial(plots.accuracy_curve, quiet, metric, loose=True)),
+        "distortion.pdf": partial(_draw, partial(plots.distortion, quiet, metric)),
     }
+    writers["provenance.json"] = partial(_write, json.dumps(study.provenance, indent=1))
+    writers["methods.txt"] = partial(_write, study.methods())
+    if study.records["scale"].notna().any():
+        writers["budget.pdf"] = partial(_draw, partial(plots.budget_curve, study.records))
     for index, model in enumerate(study.records["model"].unique(), 1):
         gallery = partial(plots.evaluation_gallery, study, classes.get(model), model=model)
         writers["gallery.png" if index == 1 else f"gallery-{index}.png"] = partial(_draw, gallery)
@@ -55,6 +63,11 @@ def save(study: Evaluation, classes: Mapping[str, Sequence[str]], metric: str, f
 
 def _hash_of(path: Path) -> str:
     return fingerprint(path.read_bytes())
+
+
+def _write(text: str, path: Path) -> None:
+    with replacing(path) as file:
+        file.write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
 
 
 def _draw(plot: Callable[[], Figure], path: Path) -> None:

@@ -20,7 +20,7 @@ COLUMNS: dict[str, type] = {
     **dict.fromkeys(("label", "target", "clean_prediction", "prediction"), int),
     "success": bool,
     **dict.fromkeys(("seconds", "gradient_passes", "forward_passes", "scale", *RATES), float),
-    "output": str,
+    **dict.fromkeys(("phase", "output"), str),
     **dict.fromkeys(("noise_success", "repeatable", "transfer"), bool),
     **dict.fromkeys(("minimised", "version"), str),
     "format_version": int,
@@ -125,7 +125,7 @@ def loosely_bounded(records: pd.DataFrame, columns: Iterable[str], loose: bool) 
 
 def runs_of(results: pd.DataFrame, columns: list[str]) -> Iterator[tuple[str, str, pd.DataFrame]]:
     """Each model's outcomes under each attack and, if it met several, under the worst case."""
-    results = results[["image", "model", "attack", *FLAGS, *columns]]
+    results = results[["image", "model", "attack", "label", *FLAGS, *columns]]
     for model, own in results.groupby("model", sort=False):
         attacks = list(own.groupby("attack", sort=False))
         yield from ((str(model), str(attack), rows) for attack, rows in attacks)
@@ -136,7 +136,9 @@ def runs_of(results: pd.DataFrame, columns: list[str]) -> Iterator[tuple[str, st
 def _worst_case(results: pd.DataFrame, attacks: int, columns: list[str]) -> pd.DataFrame:
     """A row for each image that met every attack."""
     shared = results[results.groupby("image")["image"].transform("size") == attacks]
-    flags = shared.groupby("image").agg({"correct": "all", "robust": "all", "broken": "any", "clean_share": "mean"})
+    flags = shared.groupby("image").agg(
+        {"correct": "all", "robust": "all", "broken": "any", "clean_share": "mean", "label": "first"}
+    )
     # The lowest of several noisy shares would be too low, so other draws choose the attack.
     flags["robust_share"] = shared.sort_values("spare_share", kind="stable").groupby("image")["robust_share"].first()
     successes = shared[shared["broken"]].groupby("image")

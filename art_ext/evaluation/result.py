@@ -2,17 +2,23 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from art_ext import migrations
+from art_ext.evaluation.running.measuring import metric_functions
+from art_ext.evaluation.running.rescoring import rescored
 from art_ext.evaluation.statistics.comparison import compare
 from art_ext.evaluation.statistics.sanity import SanityWarning, findings
 from art_ext.evaluation.storing.joining import Examples, added_twice, join, once_each
+from art_ext.evaluation.storing.kept import Kept
 from art_ext.evaluation.storing.records_csv import read_records
 from art_ext.evaluation.storing.store import Store
 from art_ext.evaluation.storing.study import Study
+from art_ext.evaluation.tables.methods import methods, provenance_of
 from art_ext.evaluation.tables.summary import Summary, summarise
 from art_ext.image_format import MOST_CHANNELS
 from art_ext.storage import StrPath, as_path
@@ -25,6 +31,7 @@ class Evaluation:
     records: pd.DataFrame
     examples: Examples | None = None
     warnings: tuple[str, ...] = ()
+    _kept: Kept = field(default_factory=lambda: Kept([], pd.Series()))
 
     @classmethod
     def load(cls, path: StrPath) -> "Evaluation":
@@ -43,7 +50,7 @@ class Evaluation:
         else:
             parts = Study(path).parts
             if found := join(parts, list({part.run.names: part.run for part in parts}.values())):
-                return announced(cls(found[0], found[1], (*found[2], *added_twice(parts))))
+                return announced(cls(found[0], found[1], (*found[2], *added_twice(parts)), found[3]))
         raise FileNotFoundError(f"{path} holds no records. Pass a folder that `evaluate` has saved shards in.")
 
     def summary(
@@ -53,9 +60,10 @@ class Evaluation:
         common: bool = False,
         at: Mapping[str, float] | None = None,
         loose: bool = False,
+        by: str | None = None,
     ) -> Summary:
         """Accuracy and distortion per model and attack, with 95% intervals; see ``summarise``."""
-        return summarise(self.records, metrics=metrics, common=common, at=at, loose=loose)
+        return summarise(self.records, metrics=metrics, common=common, at=at, loose=loose, by=by)
 
     def compare(
         self,
@@ -68,6 +76,38 @@ class Evaluation:
     ) -> pd.DataFrame:
         """Two attacks or two models, paired on the same images; see ``compare``."""
         return compare(self.records, a, b, metrics=metrics, at=at, loose=loose)
+
+    def rescore(self, metrics: Any) -> "Evaluation":
+        """A copy with further metrics, given as to `evaluate`. It needs ``keep="all"``, and writes nothing."""
+        return replace(self, records=rescored(self.records, self._all_kept(), metric_functions(metrics)))
+
+    def images(self, attack: str, model: str | None = None) -> np.ndarray:
+        """The attacked images in the order of the records, with those that were skipped unchanged.
+
+        It needs ``keep="all"``.
+
+        :param model: Which one, if there are several.
+        """
+        kept, records = self._all_kept(), self.records
+        own = records[(records["attack"] == attack) & ((records["model"] == model) | (model is None))]
+        if own["model"].nunique() != 1:
+            models, attacks = ([*records[column].unique()] for column in ("model", "attack"))
+            raise ValueError(f"Name one of the attacks {attacks} and, as `model`, one of {models}.")
+        return kept.images(own)
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        """All that the numbers depend on, in JSON's types."""
+        return provenance_of(self._kept.parts, self.records)
+
+    def methods(self) -> str:
+        """The provenance as a paragraph for a paper."""
+        return methods(self.provenance)
+
+    def _all_kept(self) -> Kept:
+        if not self._kept.parts:
+            raise ValueError('These records come without their images. Load a folder that has keep="all".')
+        return self._kept
 
     def __repr__(self) -> str:
         models = [*self.records["model"].unique()] if "model" in self.records else []

@@ -1,10 +1,8 @@
 """Charts of the records of an evaluation."""
 
-import itertools
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import seaborn as sns
@@ -14,12 +12,22 @@ from matplotlib.figure import Figure
 from art_ext.evaluation.records import labelled_runs, loosely_bounded, metrics_in, outcomes
 from art_ext.evaluation.statistics.intervals import wilson_interval
 from art_ext.metrics.table import metric_of
+from art_ext.plots.figures import COLUMN_WIDTH, FONT_SIZE, panels
 from art_ext.plots.text import plain, text_height, wrapped
 
 LINE_STYLES = ("-", "--", "-.", ":")
-LABEL_SIZE, LABEL_WIDTH = 10, 2.2
+LABEL_WIDTH = 1.4
 FENCE_RANGES, FENCE_DECADES = 3, 1
 """A value that is this many interquartile ranges, and powers of ten, beyond the quartiles is an outlier."""
+
+
+class Curve(NamedTuple):
+    """An accuracy and its interval, as shares."""
+
+    x: Any
+    accuracy: Any
+    low: Any
+    high: Any
 
 
 def accuracy_curve(
@@ -32,38 +40,24 @@ def accuracy_curve(
     :param loose: Also take a model on which no attack minimised a metric, and mark its curves as upper bounds.
     """
     results, column = _measured(records, metric)
-    results["fooled"] = results["correct"] & ~results["robust"]
-    attacks = labelled_runs(results)
     bounded = loosely_bounded(results, [column], loose)
-    names = [name + " (upper bound)" * (own["model"].iloc[0] in bounded) for name, own in attacks.items()]
-    labels = [wrapped(name, LABEL_SIZE, 2 * LABEL_WIDTH) for name in names]
-    legend_height = sum(text_height(label, LABEL_SIZE) + 0.05 for label in labels)
-    below = ax is None and legend_height > 1.4
-    ax = ax or plt.figure(figsize=(5.5, 3.4 + below * legend_height), layout="constrained").add_subplot()
-    samples = [own.loc[own["fooled"], column].to_numpy(float) for own in attacks.values()]
+    fooled = results[results["correct"] & ~results["robust"]]
+    samples = [own[column].to_numpy(float) for own in labelled_runs(fooled).values()] or [np.empty(0)]
     thresholds = _thresholds(samples, column)
     # PSNR falls as distortion grows.
     sign = -1 if metric_of(column).larger_is_quieter else 1
-    lines = []
-    styles = zip(labels, _colours(len(attacks)), itertools.cycle(LINE_STYLES))
-    for own, (label, colour, style) in zip(attacks.values(), styles, strict=True):
-        drops = (own["clean_share"] - own["robust_share"]).set_axis(sign * own[column])
-        drops = drops[(drops != 0) & drops.index.notna()].sort_index()
-        steps = np.unique(np.clip([*drops.index, *sign * thresholds], *np.sort(sign * thresholds)))
-        lost = np.append(0, drops.cumsum())[np.searchsorted(drops.index, steps, side="right")]
-        right = (own["clean_share"].sum() - lost).clip(0, len(own))
-        low, high = 100 * np.array(wilson_interval(right, len(own)))
-        ax.fill_between(sign * steps, low, high, step="post", color=colour, alpha=0.1, linewidth=0)
-        accuracy = 100 * right / len(own)
-        lines += ax.step(sign * steps, accuracy, style, where="post", color=colour, label=label)
-    _metric_axis(ax, column, samples, "Least allowed " if sign < 0 else "Allowed ")
-    ax.set(xlim=thresholds[::sign], ylim=(-2, 102), ylabel="Accuracy (%)")
-    # Naming the lines keeps those whose name starts with an underscore.
-    if below:
-        ax.figure.legend(lines, labels, fontsize="small", loc="outside lower center")
-    else:
-        ax.legend(lines, labels, fontsize="small", framealpha=0.7)
-    return cast(Figure, ax.figure)
+    curves = {
+        model: {
+            name + " (upper bound)" * (own["model"].iloc[0] in bounded): _falling(own, own[column], thresholds, sign)
+            for name, own in runs.items()
+        }
+        for model, runs in _by_model(results, ax).items()
+    }
+    axes = _draw_curves(curves, ax, steps=True)
+    for each in axes:
+        _metric_axis(each, column, samples, "Least allowed " if sign < 0 else "Allowed ")
+        each.set_xlim(thresholds[::sign])
+    return _finished(axes)
 
 
 def budget_curve(sweeps: pd.DataFrame | Mapping[str, pd.DataFrame], *, ax: Axes | None = None) -> Figure:
@@ -71,65 +65,108 @@ def budget_curve(sweeps: pd.DataFrame | Mapping[str, pd.DataFrame], *, ax: Axes 
 
     :param sweeps: One `sweep`, several by name, or the records of a `MinimalAttack`.
     """
-    line: dict[str, Any] = {"marker": "o", "markersize": 3}
-    band: dict[str, Any] = {"alpha": 0.1, "linewidth": 0}
     if isinstance(sweeps, pd.DataFrame) and "attack" in sweeps:
-        sweeps, line, band["step"] = _curves_of(sweeps), {"drawstyle": "steps-post"}, "post"
-    tables = {"": sweeps} if isinstance(sweeps, pd.DataFrame) else sweeps
-    ax = ax or plt.figure(figsize=(5.5, 3.4), layout="constrained").add_subplot()
-    lines = []
-    for table, colour, style in zip(tables.values(), _colours(len(tables)), itertools.cycle(LINE_STYLES)):
-        ax.fill_between(table["scale"], 100 * table["low"], 100 * table["high"], color=colour, **band)
-        lines += ax.plot(table["scale"], 100 * table["robust_accuracy"], style, color=colour, **line)
-    ax.set(xlabel="Scale of the budget", ylim=(-2, 102), ylabel="Accuracy (%)")
-    if not isinstance(sweeps, pd.DataFrame):
-        ax.legend(lines, [wrapped(name, LABEL_SIZE, 2 * LABEL_WIDTH) for name in tables], fontsize="small")
-    sns.despine(ax=ax)
-    return cast(Figure, ax.figure)
-
-
-def _curves_of(records: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """For each run that has least scales, a table like that of `sweep`, with a row wherever the accuracy falls."""
-    curves = {}
-    for name, own in labelled_runs(outcomes(records)).items():
-        if "scale" in own and own["scale"].notna().all():
-            needed = np.sort(own.loc[own["correct"] & ~own["robust"], "scale"])
-            scales = np.unique([0, *needed, 1])
-            right = own["correct"].sum() - np.searchsorted(needed, scales, side="right")
-            low, high = wilson_interval(right, len(own))
-            curves[name] = pd.DataFrame(
-                {"scale": scales, "robust_accuracy": right / len(own), "low": low, "high": high}
-            )
-    if not curves:
-        raise ValueError("No attack in these records looked for the least scale. Evaluate a MinimalAttack, or `sweep`.")
-    return curves
+        results = outcomes(sweeps)
+        if "scale" not in results or results["scale"].isna().all():
+            raise ValueError("No attack here looked for the least scale. Evaluate a MinimalAttack, or use `sweep`.")
+        curves = {
+            model: {name: _falling(own, own["scale"], np.array([0, 1]), 1) for name, own in runs.items()}
+            for model, runs in _by_model(results[results["scale"].notna()], ax).items()
+        }
+        axes = _draw_curves(curves, ax, steps=True)
+    else:
+        tables = {"": sweeps} if isinstance(sweeps, pd.DataFrame) else sweeps
+        swept = {name: Curve(t["scale"], t["robust_accuracy"], t["low"], t["high"]) for name, t in tables.items()}
+        axes = _draw_curves({"": swept}, ax, steps=False)
+    for each in axes:
+        each.set_xlabel("Scale of the budget")
+        sns.despine(ax=each)
+    return _finished(axes)
 
 
 def distortion(records: pd.DataFrame, metric: str = "ssim", *, ax: Axes | None = None) -> Figure:
     """A box plot of each attack's distortion over the ``n`` images that it broke; whiskers span 5 to 95%."""
     results, column = _measured(records, metric)
-    attacks = labelled_runs(results)
-    samples = [own.loc[own["broken"], column].dropna().to_numpy(float) for own in attacks.values()]
-    labels = [
-        wrapped(f"{name} (n = {len(s)})", LABEL_SIZE, LABEL_WIDTH) for name, s in zip(attacks, samples, strict=True)
-    ]
-    row_height = max(0.4, *(text_height(label, LABEL_SIZE) + 0.1 for label in labels))
-    ax = ax or plt.figure(figsize=(5.5, 0.9 + row_height * len(samples)), layout="constrained").add_subplot()
-    drawn = ax.boxplot(
-        samples,
-        tick_labels=labels,
-        orientation="horizontal",
-        whis=(5, 95),
-        widths=0.7,
-        patch_artist=True,
-        medianprops={"color": "black"},
-        flierprops={"markersize": 2},
-    )
-    for box, colour in zip(drawn["boxes"], _colours(len(samples)), strict=True):
-        box.set_facecolor(colour)
-    ax.set(xlim=_thresholds(samples, column), ylim=(len(samples) + 0.5, 0.5))
-    _metric_axis(ax, column, samples)
-    return cast(Figure, ax.figure)
+    models = {
+        model: {name: own.loc[own["broken"], column].dropna().to_numpy(float) for name, own in runs.items()}
+        for model, runs in _by_model(results, ax).items()
+    }
+    labels = {
+        model: [wrapped(f"{name} (n = {len(s)})", FONT_SIZE - 1, LABEL_WIDTH) for name, s in runs.items()]
+        for model, runs in models.items()
+    }
+    row_height = max(0.22, *(text_height(label, FONT_SIZE - 1) + 0.06 for own in labels.values() for label in own))
+    axes = [ax] if ax else panels(list(models), 0.3 + row_height * max(map(len, models.values())), 0.3, stacked=True)
+    colours, samples = _colours(models), [sample for runs in models.values() for sample in runs.values()]
+    for each, (model, runs) in zip(axes, models.items(), strict=True):
+        drawn = each.boxplot(
+            list(runs.values()),
+            tick_labels=labels[model],
+            orientation="horizontal",
+            whis=(5, 95),
+            widths=0.7,
+            patch_artist=True,
+            medianprops={"color": "black"},
+            flierprops={"markersize": 2},
+        )
+        for box, name in zip(drawn["boxes"], runs, strict=True):
+            box.set_facecolor(colours[name])
+        each.set(xlim=_thresholds(samples, column), ylim=(len(runs) + 0.5, 0.5))
+        _metric_axis(each, column, samples)
+    return _finished(axes)
+
+
+def _by_model(results: pd.DataFrame, ax: Axes | None) -> dict[str, dict[str, pd.DataFrame]]:
+    """The runs of each panel. On the caller's own axes, all share one."""
+    if ax is not None:
+        return {"": labelled_runs(results)}
+    return {str(model): labelled_runs(own) for model, own in results.groupby("model", sort=False)}
+
+
+def _falling(results: pd.DataFrame, needed: pd.Series, ends: np.ndarray, sign: int) -> Curve:
+    """Accuracy between two `ends`, where each image's attack counts from what it `needed` on."""
+    drops = (results["clean_share"] - results["robust_share"]).set_axis(sign * needed)
+    drops = drops[(drops != 0) & drops.index.notna()].sort_index()
+    steps = np.unique(np.clip([*drops.index, *sign * ends], *np.sort(sign * ends)))
+    lost = np.append(0, drops.cumsum())[np.searchsorted(drops.index, steps, side="right")]
+    right = (results["clean_share"].sum() - lost).clip(0, len(results))
+    return Curve(sign * steps, right / len(results), *wilson_interval(right, len(results)))
+
+
+def _draw_curves(models: Mapping[str, Mapping[str, Curve]], ax: Axes | None, steps: bool) -> list[Axes]:
+    colours, lines = _colours(models), {}
+    labels = {name: wrapped(name, FONT_SIZE - 1, COLUMN_WIDTH - 0.7) for name in colours if name}
+    below = 0.5 + sum(text_height(label, FONT_SIZE - 1) + 0.04 for label in labels.values())
+    axes = [ax] if ax else panels(list(models), 1.9 if len(models) == 1 else 1.25, below)
+    line: dict[str, Any] = {"drawstyle": "steps-post"} if steps else {"marker": "o", "markersize": 3}
+    for each, curves in zip(axes, models.values(), strict=True):
+        # Overlapping bands add up, so many must each be fainter.
+        band: dict[str, Any] = {"step": "post" if steps else None, "alpha": min(0.12, 0.3 / len(curves)), "lw": 0}
+        for name, (x, accuracy, low, high) in curves.items():
+            style = LINE_STYLES[list(colours).index(name) % len(LINE_STYLES)]
+            each.fill_between(x, 100 * low, 100 * high, color=colours[name], **band)
+            (lines[name],) = each.plot(x, 100 * accuracy, style, color=colours[name], label=labels.get(name), **line)
+        each.set(ylim=(-2, 102), ylabel="Accuracy (%)")
+    # Naming the lines keeps those whose name starts with an underscore.
+    named = [lines[name] for name in labels], list(labels.values())
+    if labels and ax:
+        ax.legend(*named, fontsize="small", framealpha=0.7)
+    elif labels:
+        axes[0].figure.legend(*named, fontsize=FONT_SIZE - 1, loc="outside lower center", frameon=False)
+    return axes
+
+
+def _finished(axes: list[Axes]) -> Figure:
+    """Panels leave their shared labels to the outer ones."""
+    for each in axes if len(axes) > 1 else ():
+        spec, columns = each.get_subplotspec(), each.get_gridspec().ncols  # type: ignore[union-attr]
+        if axes.index(each) + columns < len(axes):
+            each.set_xlabel("")
+            each.tick_params(which="both", labelbottom=False)
+        if spec is not None and not spec.is_first_col():
+            each.set_ylabel("")
+            each.tick_params(labelleft=False)
+    return cast(Figure, axes[0].figure)
 
 
 def _measured(records: pd.DataFrame, metric: str) -> tuple[pd.DataFrame, str]:
@@ -176,5 +213,7 @@ def _metric_axis(ax: Axes, column: str, samples: list[np.ndarray], prefix: str =
     sns.despine(ax=ax)
 
 
-def _colours(count: int) -> list[tuple[float, float, float]]:
-    return list(sns.color_palette("colorblind", count))
+def _colours(models: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """One for each attack, in every panel."""
+    names = list(dict.fromkeys(name for runs in models.values() for name in runs))
+    return dict(zip(names, sns.color_palette("colorblind", len(names)), strict=True))

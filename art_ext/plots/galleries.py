@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from art_ext.evaluation.records import ABSTAINS, labelled_runs
 from art_ext.image_format import RANGE_TOLERANCE, ImageFormat
 from art_ext.inputs import as_array
+from art_ext.plots.figures import PrintFigure
 from art_ext.plots.text import plain, text_height, text_width, wrapped
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ def gallery(
     side_by_side: bool = False,
     clip_values: Any = (0, 1),
     channels_first: bool = True,
+    model: str = "",
 ) -> Figure:
     """Show the originals and a row per attack, then the differences, magnified around mid-grey.
 
@@ -56,6 +58,7 @@ def gallery(
     :param magnify: One factor for all differences. By default each has its own, written under it.
     :param width: Of the figure, in inches.
     :param side_by_side: Put the differences to the right of the images instead of below them.
+    :param model: A name to put beside the originals.
     """
     originals = _displayable(x, clip_values, channels_first)
     rows = {name: _displayable(images, clip_values, channels_first) for name, images in adversarial.items()}
@@ -69,7 +72,8 @@ def gallery(
         raise ValueError(f"labels must have {count} values, one per image, got {len(labels)}.")
 
     titles = {name: plain(textwrap.fill(str(name), 18)) for name in rows}
-    left = max(text_width(title, FONT_SIZE) for title in ["original", *titles.values()]) + 4 * GAP
+    first = "\n".join([*map(plain, textwrap.wrap(model, 18)), "original"])
+    left = max(text_width(title, FONT_SIZE) for title in [first, *titles.values()]) + 4 * GAP
     column = (width - left - 3 * GAP * side_by_side) / (count * (1 + side_by_side))
     if column <= 2 * GAP:
         raise ValueError(f"{count} images do not fit into {width} inches. Pass fewer, or a larger width.")
@@ -82,7 +86,7 @@ def gallery(
     more_lines = max(
         (text_height(t, size) - text_height("", size) for row in captions.values() for t in row), default=0
     )
-    row_height = max([cell_height, *(text_height(title, FONT_SIZE) for title in titles.values())])
+    row_height = max([cell_height, *(text_height(title, FONT_SIZE) for title in [first, *titles.values()])])
     factor_height = CAPTION_HEIGHT if magnify is None else GAP
     image_row = row_height + (CAPTION_HEIGHT + more_lines if labels is not None or predictions else factor_height)
     images_end = GAP + image_row * (1 + len(rows))
@@ -93,7 +97,7 @@ def gallery(
         difference_row = row_height + factor_height
         differences_left, differences_top = left, images_end + HEADING_HEIGHT
         height = differences_top + difference_row * len(rows)
-    figure = plt.figure(figsize=(width, height), layout="none")
+    figure = plt.figure(figsize=(width, height), layout="none", FigureClass=PrintFigure)
 
     def draw_row(images: np.ndarray, start: float, top: float, title: str) -> list[Axes]:
         cells = []
@@ -107,7 +111,7 @@ def gallery(
         cells[0].set_ylabel(title, rotation=0, ha="right", va="center", fontsize=FONT_SIZE)
         return cells
 
-    _caption(draw_row(originals, left, GAP, "original"), captions[None], size)
+    _caption(draw_row(originals, left, GAP, first), captions[None], size)
     for position, (name, images) in enumerate(rows.items()):
         cells = draw_row(images, left, GAP + image_row * (1 + position), titles[name])
         _caption(cells, captions.get(name, []), size)
@@ -168,6 +172,7 @@ def evaluation_gallery(
         success={name: rows["success"].to_numpy() for name, rows in runs.items()},
         labels=names(shown.drop_duplicates("image")["label"]),
         predictions={name: names(rows["prediction"]) for name, rows in runs.items()},
+        model=model or "",
         **{"clip_values": examples.clip_values, "channels_first": examples.channels_first} | options,
     )
 

@@ -26,7 +26,9 @@ def wrapped(text: object, size: float, width: float) -> str:
     """``plain(text)``, on as many lines as it takes to stay within ``width``."""
     shown = whole = " ".join(str(text).split())
     characters = len(whole)
+    # A word is broken only if it is wider than a line.
+    breaks = any(text_width(word, size) > width for word in whole.split())
     while characters > 1 and (widest := text_width(shown, size)) > width:
         characters = max(1, min(characters - 1, int(max(map(len, shown.split("\n"))) * width / widest) + 1))
-        shown = textwrap.fill(whole, characters)
+        shown = textwrap.fill(whole, characters, break_long_words=breaks)
     return plain(shown)

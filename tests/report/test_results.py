@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -53,7 +54,9 @@ def test_the_committed_results_are_the_default_profile(evidence):
     stored = {name: shard for own in evidence.experiments.values() for name, shard in own.shards.items()}
     planned = [shard for shard in DEFAULT if not shard.recipe]
     assert stored.keys() == {shard.name for shard in planned}
-    assert evidence.older_versions == []
+    # Results of an earlier release may stand only where the figures say so.
+    cited = " ".join((Path(__file__).parents[2] / "figures/README.md").read_text(encoding="utf-8").split())
+    assert ("the code is now version" in cited) == bool(evidence.older_versions)
     for shard in planned:
         assert json.dumps(Shard(**stored[shard.name]["settings"])) == json.dumps(shard)
     assert sum(path.stat().st_size for path in store.COMMITTED.rglob("*")) < 20e6

@@ -17,7 +17,7 @@ REFUSALS = (TypeError, AttributeError, NotImplementedError, AssertionError)
 
 
 class Attacked(NamedTuple):
-    """An attack's float32 images and, where it tells them, its passes, classes, flow and least scale."""
+    """An attack's float32 images and, where it tells them, its passes, and what else a result holds."""
 
     x_adv: np.ndarray
     gradient_passes: Any = np.nan
@@ -25,6 +25,8 @@ class Attacked(NamedTuple):
     prediction: np.ndarray | None = None
     flow: np.ndarray | None = None
     scale: Any = np.nan
+    phase: Any = ""
+    precision: str = ""
 
 
 def is_ours(attack: Any) -> bool:
@@ -80,7 +82,7 @@ def run_attack(
     if is_ours(attack):
         result = attack.run(x, y)
         passes, scale = (result.gradient_passes, result.forward_passes), result.scale if finds_scale(attack) else np.nan
-        return Attacked(result.x_adv, *passes, result.prediction, result.flow, scale)
+        return Attacked(result.x_adv, *passes, result.prediction, result.flow, scale, result.phase, result.precision)
     x = x.astype(np.float32)
     with in_eval_mode(classifier), in_eval_mode(getattr(attack, "estimator", None)):
         if is_images(attack):

@@ -6,7 +6,7 @@ import math
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -15,18 +15,22 @@ from tqdm.auto import tqdm
 
 from art_ext import version
 from art_ext.evaluation.result import Evaluation
+from art_ext.evaluation.running import provenance
 from art_ext.evaluation.running.evaluator import Outcome, Profile
 from art_ext.evaluation.running.execution import Task, run_tasks, without_frames
 from art_ext.evaluation.running.identities import attack_key, metric_key
 from art_ext.evaluation.running.preview import Preview
+from art_ext.evaluation.running.rescoring import rescored, scores_of
 from art_ext.evaluation.running.setup import check_folder
 from art_ext.evaluation.running.sources import Source, default_shard_size, fingerprints, key_of
 from art_ext.evaluation.running.worker import Job, State
 from art_ext.evaluation.storing.joining import join
-from art_ext.evaluation.storing.parts import GIVEN, KEY, PIXELS, Part, Run, Shard
+from art_ext.evaluation.storing.parts import GIVEN, KEY, PIXELS, Part, Run, Shard, structured
+from art_ext.evaluation.storing.store import Arrays
 from art_ext.evaluation.storing.study import Study
 from art_ext.hashing import fingerprint
 from art_ext.identity import CLASSIFIER
+from art_ext.metrics.table import METRICS
 
 
 class Call:
@@ -48,7 +52,8 @@ class Call:
         options, started = job.options, time.time_ns()
         settings = {
             "version": version.__version__,
-            "metrics": sorted(options.metrics),
+            "keeping all images": options.keeps_all,
+            "metrics": None if options.keeps_all else sorted(options.metrics),
             "seed": options.seed,
             "draws": options.draws,
             "keep": options.keep,
@@ -70,6 +75,11 @@ class Call:
                     traits=own.traits,
                     settings=settings,
                     identities={key: asdict(profile.identities[key]) for key in keys if key in profile.identities},
+                    provenance={
+                        "model": profile.provenance,
+                        "attack": own.provenance,
+                        "call": provenance.of_call(source.folder),
+                    },
                     preparation="" if source.folder is None else source.folder.preparation,
                 )
                 self.runs.append((index, run))
@@ -86,6 +96,8 @@ class Call:
             self._preview.check_labels(self._models, self.source.folder.classes if self.source.folder else ())
         total = self.source.count and self.source.count * len(self.runs)
         self.study.open_for_writing()
+        if self.job.options.keeps_all and verbose:
+            tqdm.write(self._room_needed(total), sys.stderr)
         with tqdm(total=total, unit="record", disable=not verbose, delay=0 if sys.stderr.isatty() else 2) as progress:
             for name, outcome in run_tasks(self._tasks(shards, progress), client):
                 run, profile, known = self._running.pop(name)
@@ -93,16 +105,36 @@ class Call:
                     self.errors[name] = outcome
                     progress.set_postfix(failed=len(self.errors))
                 else:
-                    self.study.add(part := self._part(run, profile, known, *outcome))
+                    part, images = self._part(run, profile, known, *outcome)
+                    self.study.add(part, images if self.job.options.keeps_all else None)
                     self.finished[name] = part.records
                 progress.update(len(known[KEY]))
             progress.update(len(self.source.unreadable) * len(self.runs))
         if not self._positions:
             return None
+        if self.job.options.keeps_all:
+            self._complete_metrics()
         found = join(
             self.study.parts, [run for _, run in self.runs], pd.concat(self._positions), self.source.unreadable
         )
-        return found and Evaluation(*found)
+        if found is None:
+            return None
+        lacking = {column: own for column, own in self.job.options.metrics.items() if column not in found[0]}
+        return replace(Evaluation(*found), records=rescored(found[0], found[3], lacking))
+
+    def _room_needed(self, records: int | None) -> str:
+        size, place = 2 * 4 * self.source.first.x[0].size, "in memory" if self.study.folder is None else "on disk"
+        amount = f"{tqdm.format_sizeof(size * (records or 1000), 'B')}{'' if records else ' for every 1,000 records'}"
+        return f"Keeping all images takes at most {amount} {place}."
+
+    def _complete_metrics(self) -> None:
+        """Give every part those of our metrics that any has. A user's function may change, so it is not stored late."""
+        have = [set(part.records.dtype.names or ()) for part in self.study.parts]
+        named = set(self.job.options.metrics).union(*have)
+        wanted = [column for column, metric in METRICS.items() if column in named and not metric.of_flow]
+        for number, part in enumerate(self.study.parts):
+            if lacking := [column for column in wanted if column not in have[number]]:
+                self.study.add_scores(number, scores_of(part, dict.fromkeys(lacking)))
 
     def _previewed(self, size: int, ahead: int, client: Any) -> Iterator[Shard]:
         """The shards, once the preview has had a sample or, of input that can be read only once, the first few."""
@@ -177,15 +209,15 @@ class Call:
             if values is not None and self.source.count not in (None, len(values)):
                 raise ValueError(f"{name} has {len(values)} rows for {self.source.count} images. Pass one per image.")
 
-    def _part(self, run: Run, profile: Profile, known: dict[str, np.ndarray], outcome: Outcome, state: State) -> Part:
-        columns = known | outcome.columns
-        records = np.asarray(np.rec.fromarrays(list(columns.values()), [(c, v.dtype) for c, v in columns.items()]))
-        kept = {"x": outcome.x, "x_adv": outcome.x_adv} if len(outcome.x) else {}
-        if kept and profile.image_format.bounds is not None:
-            kept["bounds"] = profile.image_format.bounds
+    def _part(self, run: Run, profile: Profile, known: Arrays, outcome: Outcome, state: State) -> tuple[Part, Arrays]:
+        """The part with its first few images, and all that the outcome has."""
+        bounds = {} if profile.image_format.bounds is None else {"bounds": profile.image_format.bounds}
+        images, few = {"x": outcome.x, "x_adv": outcome.x_adv}, int((known["image"] < self.job.options.keep).sum())
+        kept = {name: values[:few].copy() for name, values in images.items()} | bounds if few else {}
         unreadable = dict(list(self.source.unreadable.items())[self._reported :])
         self._reported += len(unreadable)
-        return Part(run, records, {"warnings": outcome.warnings, "unreadable": unreadable, "state": state}, kept)
+        notes = {"warnings": outcome.warnings, "precision": outcome.precision, "unreadable": unreadable, "state": state}
+        return Part(run, structured(known | outcome.columns), notes, kept), bounds | images
 
 
 def _name_of(shard: Shard) -> str:

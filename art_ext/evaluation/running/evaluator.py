@@ -13,7 +13,7 @@ from art_ext.attributes import attributes
 from art_ext.data.pictures import check_size
 from art_ext.estimator import check_batch_independence, default_batch_size
 from art_ext.evaluation.records import NO_TARGET, NOTHING, RATES
-from art_ext.evaluation.running import adapters, budgets
+from art_ext.evaluation.running import adapters, budgets, provenance
 from art_ext.evaluation.running.identities import Identities
 from art_ext.evaluation.running.measuring import Measures, Metrics
 from art_ext.evaluation.running.predictions import Signature, classify, device_of, is_repeatable, may_abstain
@@ -26,6 +26,7 @@ from art_ext.hashing import fingerprint
 from art_ext.identity import CLASSIFIER, Identity
 from art_ext.image_format import ImageFormat
 from art_ext.randomness import most_frequent, seeded
+from art_ext.schedules.base import PHASES
 
 NOISE_SAMPLE = 24
 
@@ -41,6 +42,7 @@ class Options:
     batch_size: int | None
     identify: bool
     draws: int
+    keeps_all: bool
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class AttackProfile:
     targeted: bool
     traits: dict[str, Any]
     rows: np.ndarray | None
+    provenance: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -66,16 +69,18 @@ class Profile:
     attacks: dict[str, AttackProfile]
     largest_batch: int
     identities: dict[str, Identity]
+    provenance: dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """One attack on one shard: the records' columns, the images to keep, and the attack's warnings."""
+    """One attack on one shard: the records' columns, the images to keep, and what the attack has reported."""
 
     columns: Arrays
     x: np.ndarray
     x_adv: np.ndarray
     warnings: list[str]
+    precision: str
 
 
 class Evaluator:
@@ -105,8 +110,9 @@ class Evaluator:
         identities = self.identities.all(self.sample, self._transfers) if self.identities else {}
         made_of = identities[CLASSIFIER].attributes if identities else attributes(self.classifier)
         attacks = {name: self._attack_profile(name, attack) for name, attack in self.attacks.items()}
-        name = f"model-{fingerprint(repr(made_of))[:6]}"
-        return Profile(self.signature, self.image_format, name, attacks, self.largest_batch, identities)
+        made_of_hash = fingerprint(repr(made_of))
+        name, about = f"model-{made_of_hash[:6]}", provenance.of_model(self.classifier, made_of_hash)
+        return Profile(self.signature, self.image_format, name, attacks, self.largest_batch, identities, about)
 
     def classify(self, shard: Shard) -> np.ndarray:
         """The clean predictions. The model is asked only for those that the shard lacks."""
@@ -136,23 +142,24 @@ class Evaluator:
             if adapters.finds_scale(attack)
             else np.full(len(x), np.nan),
             **{column: rate.copy() for column in RATES},
+            "phase": np.where((clean == goal) == targeted, "clean", "").astype(np.array(PHASES).dtype),
             "output": np.full(len(x), "skipped", "U9"),
             "noise_success": np.zeros(len(x), bool),
             "repeatable": np.full(len(x), repeatable),
         }
         x_adv = x.astype(np.float32)
-        kept = x_adv[shard.positions < self.options.keep]
+        kept, precision = x_adv[(shard.positions < self.options.keep) | self.options.keeps_all], ""
         # An attack could only waste time on a wrong image, or make it right. But a random model may get any right.
         todo = np.flatnonzero(((clean == shard.y) | (not repeatable)) & (targets != shard.y))
         own_draws = seeded(self.device, self.options.seed, shard.start, zlib.crc32(name.encode()))
         with own_draws, warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
             if len(todo):
-                x_adv[todo], found = self._attack(name, shard.take(todo), goal[todo], repeatable)
+                x_adv[todo], precision, found = self._attack(name, shard.take(todo), goal[todo], repeatable)
                 for column, values in found.items():
                     columns[column][todo] = values
         messages = [str(warning.message) for warning in caught if issubclass(warning.category, UserWarning)]
         messages += budgets.doubts_about_units(attack, self.sample.astype(np.float32), self.image_format)
-        return Outcome(columns, kept, x_adv[: len(kept)].copy(), list(dict.fromkeys(messages)))
+        return Outcome(columns, kept, x_adv[: len(kept)].copy(), list(dict.fromkeys(messages)), precision)
 
     def _clean_predictions(self, shard: Shard) -> tuple[np.ndarray, bool]:
         """The classes, (draws, images), and whether they would be the same another time. All attacks share them."""
@@ -166,7 +173,9 @@ class Evaluator:
     def _draws(self, x: np.ndarray) -> np.ndarray:
         return np.stack([classify(self.classifier, x, self.batch_size) for _ in range(self.options.draws)])
 
-    def _attack(self, name: str, shard: Shard, goal: np.ndarray, repeatable: bool) -> tuple[np.ndarray, dict[str, Any]]:
+    def _attack(
+        self, name: str, shard: Shard, goal: np.ndarray, repeatable: bool
+    ) -> tuple[np.ndarray, str, dict[str, Any]]:
         attack = adapters.working_copy(self.attacks[name], self.options.batch_size)
         originals = shard.x.astype(np.float32)
         started = time.perf_counter()
@@ -192,17 +201,23 @@ class Evaluator:
                 by_noise[rows] = (classify(self.classifier, noisy, self.batch_size) == goal[rows]) == targeted
             if success.all() or 2 * by_noise[rows].sum() < success[rows].sum():
                 break
-        return images, self._measure(originals, images, result.flow) | {
-            **rates,
-            "prediction": prediction,
-            "success": success,
-            "seconds": seconds / len(images),
-            "gradient_passes": result.gradient_passes,
-            "forward_passes": result.forward_passes,
-            "scale": np.where(success | np.isnan(result.scale), result.scale, np.inf),
-            "output": output,
-            "noise_success": by_noise,
-        }
+        return (
+            images,
+            result.precision,
+            self._measure(originals, images, result.flow)
+            | {
+                **rates,
+                "prediction": prediction,
+                "success": success,
+                "seconds": seconds / len(images),
+                "gradient_passes": result.gradient_passes,
+                "forward_passes": result.forward_passes,
+                "scale": np.where(success | np.isnan(result.scale), result.scale, np.inf),
+                "phase": np.where(success, result.phase, ""),
+                "output": output,
+                "noise_success": by_noise,
+            },
+        )
 
     def _attack_profile(self, name: str, attack: Any) -> AttackProfile:
         targeted, stages = adapters.is_targeted(attack), budgets.stages_of(attack, self.sample)
@@ -214,4 +229,5 @@ class Evaluator:
             "goal": f"{targeted} {getattr(attack, 'levels', None)}",
             "threat": None if stages is None else budgets.outline(stages, self.image_format),
         }
-        return AttackProfile(targeted, traits, fingerprints(attack) if adapters.is_images(attack) else None)
+        rows = fingerprints(attack) if adapters.is_images(attack) else None
+        return AttackProfile(targeted, traits, rows, provenance.of_attack(attack, self.sample))

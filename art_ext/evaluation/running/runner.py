@@ -1,7 +1,7 @@
 """`evaluate`: its arguments, and what it returns."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -26,6 +26,9 @@ class IncompleteEvaluationError(ShardError):
     evaluation: Evaluation | None = None
 
 
+KEPT = 8
+
+
 def evaluate(
     classifier: Any,
     x: Any,
@@ -35,7 +38,7 @@ def evaluate(
     targets: Any = None,
     metrics: str | OwnMetric | Iterable[str | OwnMetric] | Mapping[str, str | OwnMetric] = DEFAULT_METRICS,
     clip_values: Any = None,
-    keep: int = 8,
+    keep: int | Literal["all"] = KEPT,
     seed: int = 0,
     draws: int = DRAWS,
     batch_size: int | None = None,
@@ -57,7 +60,8 @@ def evaluate(
         the paper's own "ssim_authors" and "lpips_authors"; and functions
         ``(x, x_adv) -> distance per image``. A dict names the functions.
     :param clip_values: The pixel range, if the classifier has none.
-    :param keep: How many of the first images to keep, with their adversarial versions, for a gallery.
+    :param keep: How many of the first images to keep, with their adversarial versions, for a gallery. With
+        "all", every attacked image is kept too, for `Evaluation.rescore` and `Evaluation.images`.
     :param seed: Fixes the draws of ART's attacks and of a random model, together with ``shard_size``.
     :param draws: How many times a random model is asked about an image. Its accuracy is the mean over them.
     :param batch_size: The most images in any pass. Predictions and metrics also keep to the attacks' own.
@@ -68,6 +72,8 @@ def evaluate(
     :param check_labels: Stop before the attacks if the clean predictions show that the labels follow another numbering.
     :raises IncompleteEvaluationError: After all other shards have run, if any failed.
     """
+    keeps_all = isinstance(keep, str) and keep == "all"
+    keep = KEPT if keeps_all else keep
     counts = (("keep", keep, 0), ("seed", seed, 0), ("batch_size", batch_size, 1), ("shard_size", shard_size, 1))
     for name, value, least in counts:
         check_count(name, least if value is None else value, least)
@@ -75,7 +81,14 @@ def evaluate(
     models = _by_name(classifier)
     identify = folder is not None or client is not None
     options = Options(
-        metric_functions(metrics), _as_pair(clip_values), int(keep), int(seed), batch_size, identify, int(draws)
+        metric_functions(metrics),
+        _as_pair(clip_values),
+        int(keep),
+        int(seed),
+        batch_size,
+        identify,
+        int(draws),
+        keeps_all,
     )
     targets = None if targets is None else np.atleast_1d(as_array(targets))
     source = Source(x, y)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from art_ext.evaluation.statistics.sanity import findings
+from art_ext.evaluation.storing.kept import Kept
 from art_ext.evaluation.storing.parts import BOOKKEEPING, KEY, PIXELS, Part, Run
 
 
@@ -42,8 +43,8 @@ class Examples:
 
 def join(
     parts: list[Part], runs: list[Run], positions: pd.Series | None = None, unreadable: dict[str, str] | None = None
-) -> tuple[pd.DataFrame, Examples | None, tuple[str, ...]] | None:
-    """The records, examples and warnings of ``runs``; None if there are no records.
+) -> tuple[pd.DataFrame, Examples | None, tuple[str, ...], Kept] | None:
+    """The records, examples, warnings and parts of ``runs``; None if there are no records.
 
     :param positions: By key, the images to take and their numbers. By default, all as they were stored.
     :param unreadable: The files that were left out. By default, those that the parts name.
@@ -53,6 +54,8 @@ def join(
     if not parts:
         return None
     stored = [name for name in parts[0].records.dtype.names or () if name not in BOOKKEEPING[1:]]
+    # Where all images are kept, calls may have asked for other metrics.
+    stored = [name for name in stored if all(name in (part.records.dtype.names or ()) for part in parts)]
     table = pd.DataFrame({name: _column([part.records[name] for part in parts]) for name in stored})
     table["_run"] = np.repeat([numbers[part.run.names] for part in parts], [len(part.records) for part in parts])
     positions = _stored_positions(table) if positions is None else positions
@@ -91,7 +94,7 @@ def join(
     if examples := _examples(parts, alike, positions, several):
         for model in {run.model for run in present} - {run.model for run in alike}:
             examples.others[model] = _examples(parts, [r for r in present if r.model == model], positions, several)
-    return records, examples, (*doubts, *once_each(relayed), *left_out)
+    return records, examples, (*doubts, *once_each(relayed), *left_out), Kept(parts, positions)
 
 
 def added_twice(parts: list[Part]) -> list[str]:

@@ -1,6 +1,7 @@
 """What a study is made of: shards of images, runs of an attack on a model, and the part that one makes of the other."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,6 +43,7 @@ class Run:
     :param settings: What all runs of a study share.
     :param identities: Of the classifier, the attack and the user's metrics, each under the words for an error.
     :param preparation: Differs between runs whose models got the same files with other pixels or labels.
+    :param provenance: Of the ``model``, the ``attack`` and the ``call``, for people to read.
     """
 
     model: str
@@ -53,21 +55,34 @@ class Run:
     settings: dict[str, Any]
     identities: dict[str, dict[str, Any]]
     preparation: str = ""
+    provenance: dict[str, Any] = field(default_factory=dict)
 
     @property
     def names(self) -> tuple[str, str]:
         return self.model, self.attack
 
 
+def _not_kept() -> dict[str, np.ndarray]:
+    raise ValueError('This study has not kept its images. Evaluate it with keep="all".')
+
+
 @dataclass(frozen=True, eq=False)
 class Part:
     """A run's records of one shard, as a structured array.
 
-    :param notes: The attack's ``warnings``, the ``unreadable`` files, and the attributes that are ``state``.
+    :param notes: The attack's ``warnings`` and ``precision``, the ``unreadable`` files, the attributes that are
+        ``state``, and the name under which all its ``images`` are stored.
     :param kept: ``x`` and ``x_adv`` of the first few records and, if known, the pixels' ``bounds``.
+    :param all_images: Reads the same of all its records.
     """
 
     run: Run
     records: np.ndarray
     notes: dict[str, Any]
     kept: dict[str, np.ndarray]
+    all_images: Callable[[], dict[str, np.ndarray]] = _not_kept
+
+
+def structured(columns: dict[str, np.ndarray]) -> np.ndarray:
+    """A part's records."""
+    return np.asarray(np.rec.fromarrays(list(columns.values()), [(name, v.dtype) for name, v in columns.items()]))

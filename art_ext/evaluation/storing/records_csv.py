@@ -76,6 +76,8 @@ def _without_padding(records: pd.DataFrame, header: Header) -> pd.DataFrame:
 
 def _parsed(cells: pd.Series, column: str, header: Header, decimal_comma: bool) -> pd.Series:
     kind = KINDS.get(column)
+    if column == "phase":
+        return cells.fillna("").astype(str).str.strip()
     if kind is str:
         return cells if column in NAMES else _each(cells, lambda c: (c.lower() if column == "output" else c).strip())
     if kind is None and not decimal_comma:

@@ -1,13 +1,15 @@
 """The finished shards of a study, in memory and in its folder.
 
 A folder of format 2 holds a file per model, attack and shard, which is written once and says all that
-its records depend on. Files are only ever added, so a kill or a second process cannot spoil them.
+its records depend on. Files are only ever added, so a kill or a second process cannot spoil them. Where all
+images are kept, they have a file of their own beside each, and so do metrics that were added later.
 """
 
 import functools
 import json
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +17,12 @@ import numpy as np
 import pandas as pd
 
 from art_ext import migrations
-from art_ext.evaluation.storing.parts import GIVEN, KEY, PIXELS, Part, Run, Shard
-from art_ext.evaluation.storing.store import Store
+from art_ext.evaluation.storing.parts import GIVEN, KEY, PIXELS, Part, Run, Shard, structured
+from art_ext.evaluation.storing.store import Arrays, Store, read_arrays
 from art_ext.identity import CLASSIFIER, Identity
 
 MANIFEST = {"format_version": 2}
-SHARD_FILES = "images-*-*.npz"
+SHARD_FILES, SCORE_FILES = "images-*-*.npz", "scores-*-*.npz"
 
 
 class Study:
@@ -92,13 +94,27 @@ class Study:
         if self._store:
             self._store.create(MANIFEST)
 
-    def add(self, part: Part) -> None:
+    def add(self, part: Part, images: Arrays | None) -> None:
+        """:param images: All of the part's, if they are to be kept."""
+        if images is not None and self._store:
+            self._store.write(f"all-{(name := uuid.uuid4().hex)}.npz", images)
+            part = replace(part, notes=part.notes | {"images": name}, all_images=_reader(self._store, name))
+        elif images is not None:
+            part = replace(part, all_images=images.copy)
         self.parts.append(part)
         if self._store:
             texts = {"notes": json.dumps(part.notes), "run": json.dumps(vars(part.run))}
             arrays = {name: np.frombuffer(text.encode(), np.uint8) for name, text in texts.items()}
             name = f"images-{part.records['image'][0]:08d}-{uuid.uuid4().hex[:12]}.npz"
             self._store.write(name, {"records": part.records, **part.kept, **arrays})
+
+    def add_scores(self, number: int, columns: Arrays) -> None:
+        """Give one of the `parts` further metrics."""
+        part = self.parts[number]
+        self.parts[number] = replace(part, records=_with_columns(part.records, columns))
+        if self._store:
+            name = np.frombuffer(part.notes["images"].encode(), np.uint8)
+            self._store.write(f"scores-{part.notes['images']}-{uuid.uuid4().hex[:12]}.npz", columns | {"_part": name})
 
     def _table(self, parts: list[Part], columns: list[str]) -> pd.DataFrame:
         """The columns by image."""
@@ -129,9 +145,28 @@ def _read_parts(store: Store) -> Iterable[Part]:
         )
     store.check(MANIFEST)
     read_run = functools.cache(lambda text: Run(**json.loads(text)))
+    scores: dict[str, Arrays] = {}
+    for columns in store.read(SCORE_FILES, last="_part"):
+        name = columns.pop("_part").tobytes().decode()
+        scores.setdefault(name, {}).update(columns)
     for arrays in store.read(SHARD_FILES, last="run"):
         run, notes = (arrays.pop(name).tobytes() for name in ("run", "notes"))
-        yield Part(read_run(run), arrays.pop("records"), json.loads(notes), arrays)
+        part = Part(read_run(run), arrays.pop("records"), json.loads(notes), arrays)
+        if name := part.notes.get("images", ""):
+            records = _with_columns(part.records, scores.get(name, {}))
+            part = replace(part, records=records, all_images=_reader(store, name))
+        yield part
+
+
+def _reader(store: Store, name: str) -> Callable[[], Arrays]:
+    return functools.partial(read_arrays, store.folder.resolve() / f"all-{name}.npz", "x_adv")
+
+
+def _with_columns(records: np.ndarray, columns: Arrays) -> np.ndarray:
+    """Metrics stand just before `seconds`."""
+    names = [name for name in records.dtype.names or () if name not in columns]
+    names[names.index("seconds") : names.index("seconds")] = columns
+    return structured({name: columns[name] if name in columns else records[name] for name in names})
 
 
 def _column(records: list[np.ndarray], name: str) -> np.ndarray:

@@ -75,6 +75,10 @@ class Summary:
         :param compare: Two models, for a ``grid`` that ends with their paired difference and its p-value.
         """
         layout = self._layout
+        if "label" in self.table.index.names:
+            bold = False  # Classes do not compete.
+            if compare:
+                raise ValueError("`compare` is over all images. Leave out `by`, or select one class's records.")
         if grid or compare:
             test = None if compare is None else (*compare, paired(self._results, *compare, list(self.metrics)))
             cells = layout.grid(layout.choose(columns or "robust_accuracy"), bold, intervals, test)
@@ -90,7 +94,12 @@ class Summary:
 
     @property
     def _layout(self) -> Layout:
-        table = self.table if self.table.index.nlevels == 2 else pd.concat({self._results["model"].iloc[0]: self.table})
+        table = self.table
+        if "model" not in table.index.names:
+            table = pd.concat({self._results["model"].iloc[0]: table})
+        if "label" in table.index.names:
+            rows = [(model, f"{attack}, class {label}") for model, attack, label in table.index]
+            table = table.set_axis(pd.MultiIndex.from_tuples(rows))
         return Layout(table, self.metrics, self.common, self.at)
 
 
@@ -101,6 +110,7 @@ def summarise(
     common: bool = False,
     at: Mapping[str, float] | None = None,
     loose: bool = False,
+    by: str | None = None,
 ) -> Summary:
     """Clean and robust accuracy, and the distortion of successful attacks on images that were right.
 
@@ -112,23 +122,28 @@ def summarise(
     :param at: Count only the successes within these distortions, as in ``{"ssim": 0.01}`` for 1 - SSIM. For
         PSNR the number is the least allowed. Each model needs an attack that minimised or budgeted a metric.
     :param loose: Let ``at`` take the other models too, and mark their accuracy as an upper bound.
+    :param by: ``"label"`` gives a row for each class, which is then the last level of the index.
     """
     results = outcomes(records, at)
     columns = metrics_in(records, metrics)
     bounded = loosely_bounded(results, limits_of(records, at), loose)
     by_all = _broken_by_all(results) if common else {}
+    if by not in (None, "label"):
+        raise ValueError(f'`by` must be "label" or None, got {by!r}.')
     rows = {
-        (model, attack): _summary_row(own, own["image"].isin(by_all[model]) if common else own["broken"], columns)
-        for model, attack, own in runs_of(results, columns)
+        (model, attack, *key): _summary_row(own, own["image"].isin(by_all[model]) if common else own["broken"], columns)
+        for model, attack, whole in runs_of(results, columns)
+        for key, own in (whole.groupby([by]) if by else [((), whole)])
     }
-    table = pd.DataFrame(rows.values(), pd.MultiIndex.from_tuples(rows, names=["model", "attack"]))
+    table = pd.DataFrame(rows.values(), pd.MultiIndex.from_tuples(rows, names=["model", "attack", *filter(None, [by])]))
+    runs = [names[:2] for names in rows]
     if transfers := transfers_in(results):
         # A worst case is only as direct as the attacks in it.
-        direct = {model for model, attack in rows.keys() - transfers if attack != WORST_CASE}
-        table["transfer"] = [names in transfers or names[0] not in direct for names in rows]
+        direct = {model for model, attack in set(runs) - transfers if attack != WORST_CASE}
+        table["transfer"] = [names in transfers or names[0] not in direct for names in runs]
     if bounded:
-        table["upper_bound"] = [model in bounded for model, _ in rows]
-    table = table.droplevel(0) if len({model for model, _ in rows}) == 1 else table
+        table["upper_bound"] = [model in bounded for model, _ in runs]
+    table = table.droplevel(0) if len({model for model, _ in runs}) == 1 else table
     return Summary(table, tuple(columns), common, limits_of(records, at), results)
 
 
