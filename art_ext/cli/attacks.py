@@ -19,8 +19,8 @@ def attacks_of(options: argparse.Namespace, shown: str) -> dict[str, Callable[[A
     :param shown: The metric that the plots show.
     """
     given = {"ssim": options.ssim_budget, "lpips": options.lpips_budget}
-    budgets = {name: size for name, size in given.items() if size is not None}
-    metric = list(budgets) or ("lpips" if shown.startswith("lpips") else NEAREST_MINIMISABLE.get(shown, "ssim"))
+    budgets: Any = {name: size for name, size in given.items() if size is not None}
+    metric: Any = list(budgets) or ("lpips" if shown.startswith("lpips") else NEAREST_MINIMISABLE.get(shown, "ssim"))
     within = "".join(f", {name} within {size:g}" for name, size in budgets.items())
     if budgets and "visible" not in options.attack:
         raise ValueError("A budget of distortion needs --attack visible.")

@@ -56,7 +56,7 @@ def accuracy_curve(
     axes = _draw_curves(curves, ax, steps=True)
     for each in axes:
         _metric_axis(each, column, samples, "Least allowed " if sign < 0 else "Allowed ")
-        each.set_xlim(thresholds[::sign])
+        each.set_xlim(*thresholds[::sign])
     return _finished(axes)
 
 

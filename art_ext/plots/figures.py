@@ -34,7 +34,7 @@ def panels(titles: list[str], height: float, below: float, stacked: bool = False
         axes.append(figure.add_subplot(rows, columns, number, sharex=axes[0] if axes else None))
         axes[-1].tick_params(which="both", labelsize=FONT_SIZE - 1)
         for axis in (axes[-1].xaxis, axes[-1].yaxis):
-            axis.label.set_size(FONT_SIZE)
+            axis.label.set_fontsize(FONT_SIZE)
         if len(titles) > 1:
             axes[-1].set_title(wrapped(title, FONT_SIZE, 0.6 * COLUMN_WIDTH / columns), fontsize=FONT_SIZE, loc="left")
     return axes

@@ -21,11 +21,11 @@ class AveragedSteps(NamedTuple):
 
 
 class AveragedState(NamedTuple):
-    """:param count: How many draws have been watched. Their margins have this `total`, and their squares `squares`."""
+    """:param draws: How many have been watched. Their margins have this `total`, and their squares `squares`."""
 
     motion: Motion
     first: Tensor
-    count: Tensor
+    draws: Tensor
     total: Tensor
     squares: Tensor
 
@@ -48,7 +48,7 @@ class Averaged(Descending[AveragedSteps, AveragedState]):
     def tell(self, state: AveragedState, slots: Slots, answer: Answer) -> tuple[AveragedState, Verdict]:
         watched = (slots.step + 1 > (1 - WATCHED) * slots.steps) & answer.margin.isfinite()
         margin = torch.where(watched, answer.margin, 0)
-        count, total, squares = state.count + watched, state.total + margin, state.squares + margin**2
+        count, total, squares = state.draws + watched, state.total + margin, state.squares + margin**2
         mean = total / count
         deviation = (squares / count - mean**2).clamp(min=0).sqrt() + 1e-3 * mean.abs() + 1e-30
         # Few draws can look good by chance, and would then displace a longer lane's point.
