@@ -91,10 +91,7 @@ def distortion(records: pd.DataFrame, metric: str = "ssim", *, ax: Axes | None =
         model: {name: own.loc[own["broken"], column].dropna().to_numpy(float) for name, own in runs.items()}
         for model, runs in _by_model(results, ax).items()
     }
-    labels = {
-        model: [wrapped(f"{name} (n = {len(s)})", FONT_SIZE - 1, LABEL_WIDTH) for name, s in runs.items()]
-        for model, runs in models.items()
-    }
+    labels = {model: [_with_count(name, len(s)) for name, s in runs.items()] for model, runs in models.items()}
     row_height = max(0.22, *(text_height(label, FONT_SIZE - 1) + 0.06 for own in labels.values() for label in own))
     axes = [ax] if ax else panels(list(models), 0.3 + row_height * max(map(len, models.values())), 0.3, stacked=True)
     colours, samples = _colours(models), [sample for runs in models.values() for sample in runs.values()]
@@ -114,6 +111,11 @@ def distortion(records: pd.DataFrame, metric: str = "ssim", *, ax: Axes | None =
         each.set(xlim=_thresholds(samples, column), ylim=(len(runs) + 0.5, 0.5))
         _metric_axis(each, column, samples)
     return _finished(axes)
+
+
+def _with_count(name: str, count: int) -> str:
+    label = wrapped(f"{name} (n = {count})", FONT_SIZE - 1, LABEL_WIDTH)
+    return f"{wrapped(name, FONT_SIZE - 1, LABEL_WIDTH)}\n(n = {count})" if "\n" in label else label
 
 
 def _by_model(results: pd.DataFrame, ax: Axes | None) -> dict[str, dict[str, pd.DataFrame]]:

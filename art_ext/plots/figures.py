@@ -36,5 +36,9 @@ def panels(titles: list[str], height: float, below: float, stacked: bool = False
         for axis in (axes[-1].xaxis, axes[-1].yaxis):
             axis.label.set_fontsize(FONT_SIZE)
         if len(titles) > 1:
-            axes[-1].set_title(wrapped(title, FONT_SIZE, 0.6 * COLUMN_WIDTH / columns), fontsize=FONT_SIZE, loc="left")
+            axes[-1].set_title(
+                wrapped(title, FONT_SIZE, (0.5 if stacked else 0.8 / columns) * COLUMN_WIDTH),
+                fontsize=FONT_SIZE,
+                loc="left",
+            )
     return axes
