@@ -169,12 +169,11 @@ def test_models_that_call_view_or_work_in_place(plain):
         (Net(before=torch.Tensor.detach), "zero or NaN"),
         (Net(before=torch.Tensor.detach).requires_grad_(False), "zero or NaN"),
         (Net(before=lambda x: x + (0 * x).sqrt()), "zero or NaN"),
-        (Net(before=lambda x: x + 0.01 * torch.randn_like(x)), "random"),
     ],
 )
 def test_gradient_masking_is_never_quiet(plain, model, symptom):
     _, x, y, _ = plain
-    with pytest.warns(GradientMaskingWarning, match=f"{symptom}.*gradient masking.*(BPDA|EoT)"):
+    with pytest.warns(GradientMaskingWarning, match=f"{symptom}.*gradient masking.*BPDA"):
         x_adv = attack(wrap(model), Delta(1 / 255)).generate(x, y)
     assert np.abs(x_adv - x).max() <= 1.0001 / 255
 

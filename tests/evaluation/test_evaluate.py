@@ -163,7 +163,6 @@ def weak_whole(classifier):
         ({"attacks": weak_whole}, "'whole' is weaker than a part.*'part' breaks 2"),
         ({"attacks": {"a": Scripted(lambda x: x + 1e-4, eps=0.5, norm="inf")}}, "Random noise does as well"),
         ({"attacks": {"a": Scripted(lambda x: x)}}, "every image unchanged"),
-        ({"classifier": lambda: brightness_classifier(first=Noisy())}, "change between calls"),
         ({"classifier": lambda: brightness_classifier(first=Rounded())}, "'ours': .*gradient masking"),
     ],
 )

@@ -16,7 +16,14 @@ from art_ext.evaluation.records import NO_TARGET, NOTHING, RATES
 from art_ext.evaluation.running import adapters, budgets, provenance
 from art_ext.evaluation.running.identities import Identities
 from art_ext.evaluation.running.measuring import Measures, Metrics
-from art_ext.evaluation.running.predictions import Signature, classify, device_of, is_repeatable, may_abstain
+from art_ext.evaluation.running.predictions import (
+    Signature,
+    classify,
+    device_of,
+    doubts_about_batches,
+    is_repeatable,
+    may_abstain,
+)
 from art_ext.evaluation.running.setup import check_attack, check_kinds
 from art_ext.evaluation.running.sources import fingerprints
 from art_ext.evaluation.running.transfer import is_transfer
@@ -29,6 +36,7 @@ from art_ext.randomness import most_frequent, seeded
 from art_ext.schedules.base import PHASES
 
 NOISE_SAMPLE = 24
+GPU_BATCHES_PER_SHARD = 4
 
 
 @dataclass(frozen=True)
@@ -95,7 +103,9 @@ class Evaluator:
         check_size(self.image_format.image_shape[1:], "Each image")
         given = [size for attack in self.attacks.values() for size in adapters.batch_sizes(attack)]
         usual = options.batch_size or default_batch_size(self.device, self.image_format.image_shape)
-        self.batch_size, self.largest_batch = min([usual, *given]), max([usual, *given])
+        # A shard's last survivors leave the batch nearly empty, which costs a GPU as much as a full one.
+        batches = GPU_BATCHES_PER_SHARD if self.device.type == "cuda" else 1
+        self.batch_size, self.largest_batch = min([usual, *given]), max([batches * usual, *given])
         self._measure = Measures(options.metrics, self.image_format, self.device, self.batch_size)
         self.identities = Identities(classifier, self.attacks, self._measure) if options.identify else None
         for name, attack in self.attacks.items():
@@ -157,8 +167,9 @@ class Evaluator:
                 x_adv[todo], precision, found = self._attack(name, shard.take(todo), goal[todo], repeatable)
                 for column, values in found.items():
                     columns[column][todo] = values
+            doubts = [] if repeatable else doubts_about_batches(self.classifier, x, self.batch_size)
         messages = [str(warning.message) for warning in caught if issubclass(warning.category, UserWarning)]
-        messages += budgets.doubts_about_units(attack, self.sample.astype(np.float32), self.image_format)
+        messages += doubts + budgets.doubts_about_units(attack, self.sample.astype(np.float32), self.image_format)
         return Outcome(columns, kept, x_adv[: len(kept)].copy(), list(dict.fromkeys(messages)), precision)
 
     def _clean_predictions(self, shard: Shard) -> tuple[np.ndarray, bool]:

@@ -94,3 +94,14 @@ def is_repeatable(classifier: Any, x: np.ndarray, batch_size: int) -> bool:
     # A smoothed classifier's vote is random even where it is unanimous.
     votes = isinstance(classifier, RandomizedSmoothingMixin)
     return not votes and not answers_vary((scores.float() for scores in answers), rounding(device_of(classifier)), 1e-6)
+
+
+def doubts_about_batches(classifier: Any, x: np.ndarray, batch_size: int) -> list[str]:
+    """For a classifier that is not repeatable. If one batch always gets the same scores, chance is not the cause."""
+    first, *others = (scores_of(classifier, x[: REPEATED_IMAGES + 1], batch_size) for _ in range(4))
+    if isinstance(classifier, RandomizedSmoothingMixin) or any(not np.array_equal(first, other) for other in others):
+        return []
+    return [
+        "The classifier's predictions change with the other images of a batch, so a success may be luck and a "
+        "failure proves little. Give batch normalisation running statistics."
+    ]

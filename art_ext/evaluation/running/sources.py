@@ -24,8 +24,8 @@ FILE_KEYS = ("file", "path", "filename", "file_name")
 
 
 def default_shard_size(image_shape: tuple[int, ...], largest_batch: int) -> int:
-    """Several batches, since an attack's last survivors leave its batch nearly empty at the end of each shard."""
-    return max(8, min(512, 2**24 // math.prod(image_shape)), 4 * largest_batch)
+    """Enough images to keep a GPU busy, and to fill any attack's batch."""
+    return max(8, min(512, 2**24 // math.prod(image_shape)), largest_batch)
 
 
 def fingerprints(rows: Iterable[Any]) -> np.ndarray:
