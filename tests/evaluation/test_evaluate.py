@@ -141,11 +141,6 @@ def test_an_attack_carries_no_state_between_shards():
     assert attack.attack_trans_x is None
 
 
-class Noisy(torch.nn.Module):
-    def forward(self, x):
-        return x + 1e-3 * torch.randn_like(x[:, :1, :1, :1])
-
-
 class Rounded(torch.nn.Module):
     def forward(self, x):
         return (x * 255).round() / 255
