@@ -1,6 +1,7 @@
 """The least visible attack image by image: beside a plain optimiser, beside its parts, and under independent judges."""
 
 import argparse
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -49,7 +50,7 @@ def quietest(classifier: PyTorchClassifier, threat: Threat, names: Any, x: Any, 
 
 def beside_lagrangian(network: str, threat: Threat, names: list[str], count: int) -> dict[str, Any]:
     def mean_of(forms: dict[str, Any]) -> Callable[[Any, Any], Any]:
-        return lambda a, b: (forms[names[0]](a, b) * forms[names[-1]](a, b) + 1e-30) ** 0.5
+        return lambda a, b: (math.prod(forms[name](a, b) for name in names) + 1e-30) ** (1 / len(names))
 
     classifier = cifar10_classifier(network)
     x, y = breakable(classifier, threat, count)

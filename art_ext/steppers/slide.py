@@ -20,6 +20,7 @@ CURVATURE_FLOOR = 1e-2
 HALVINGS = 6
 REACH = 0.7
 """The longest move towards the boundary, as a share of the length of the point that a lane is given."""
+LONGEST_STRIDE = 64
 MEMORY = 8
 """The steps over which progress counts as recent."""
 
@@ -42,6 +43,7 @@ class SlideSteps(NamedTuple):
 
 class SlideState(NamedTuple):
     """:param expected: The loss that the last step's linear model foretold.
+    :param stride: A factor on the reach, which grows while steps end short of the boundary.
     :param fall: By how much the logarithm of the `least` size has lately fallen in a step.
     """
 
@@ -52,6 +54,7 @@ class SlideState(NamedTuple):
     slope_power: Tensor
     surprise: Tensor
     expected: Tensor
+    stride: Tensor
     least: Tensor
     fall: Tensor
     reference: tuple[Tensor, ...]
@@ -72,7 +75,9 @@ class Slide(Stepper[SlideSteps, SlideState]):
         point = start.point * moving * torch.where(self.space.is_pose, 1, start.near_boundary[:, None])
         zeros, reference = torch.zeros_like(point), tuple(self.objective.reference(slots.images.x))
         columns.append(REACH * start.point.norm(dim=1))
-        return SlideState(point, zeros, moving, zeros, zeros, zero, zero, start.size, zero, reference, tuple(columns))
+        return SlideState(
+            point, zeros, moving, zeros, zeros, zero, zero, zero + 1, start.size, zero, reference, tuple(columns)
+        )
 
     def ask(self, state: SlideState, slots: Slots) -> Query:
         return Query(state.point)
@@ -98,11 +103,12 @@ class Slide(Stepper[SlideSteps, SlideState]):
         # The boundary curves away, so aim past it by as much as the last predictions fell short.
         surprise = torch.where(slots.step > 0, state.surprise.lerp(answer.loss - state.expected, 0.3), 0)
         level = dot(normal, point) - answer.loss - surprise.clamp(min=0) - 1e-3
-        landed = _land(drift, give * normal, normal, level, slots.lower, slots.upper, reach)
+        landed = _land(drift, give * normal, normal, level, slots.lower, slots.upper, reach * state.stride)
         landed = landed if self.space.is_box else self.space.project(landed, slots.lower, slots.upper)
         move = landed - point
         expected = answer.loss + dot(normal, move)
-        moved = landed, move, state.moving, point_power, slope_power, surprise, expected, least, fall
+        stride = torch.where(expected > 0, 2 * state.stride, state.stride / 1.2).clamp(1, LONGEST_STRIDE)
+        moved = landed, move, state.moving, point_power, slope_power, surprise, expected, stride, least, fall
         return SlideState(*moved, state.reference, state.settings), verdict
 
 

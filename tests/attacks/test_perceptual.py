@@ -149,3 +149,12 @@ def test_a_success_is_within_each_of_several_budgets():
 def test_a_wrong_budget_is_named(metric, budget, cause):
     with pytest.raises(ValueError, match=cause):
         PerceptualAttack(toy(1)[0], Delta(0.1), metric, budget)
+
+
+@pytest.mark.slow
+def test_a_success_that_needs_nearly_all_of_its_budget_is_made_quiet(data_folder):
+    """Plain Adam on a Lagrangian reaches 0.0236 here, and the search 0.159."""
+    (x, y), classifier = (values[[4102]] for values in load_cifar10()), cifar10_classifier("delta")
+    result = PerceptualAttack(classifier, Delta(8 / 255)).run(x, y)
+    assert result.success.all()
+    assert 1 - metrics.ssim(x, result.x_adv) < 0.026
