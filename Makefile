@@ -23,7 +23,7 @@ report: ## Redraw every figure and table from the stored results, and build the 
 	$(PYTHON) -m report.build
 
 reproduce: ## Recompute those results (PROFILE=quick, default or full; options in ARGS)
-	$(call install,-e ".[dask]")
+	$(call install,-e ".[dask$(COMMA)judges]")
 	$(call install,--no-deps -r benchmarks/requirements.txt)
 	$(PYTHON) -m report.reproduce --profile $(PROFILE) $(ARGS)
 

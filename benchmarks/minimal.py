@@ -21,7 +21,7 @@ NETWORKS: dict[str, Any] = {
     "delta": (partial(cifar10_classifier, "delta"), load_cifar10, 0.125),
 }
 """Each with an L∞ budget that breaks every image."""
-L2_BUDGET, FIRST_IMAGE = 6.0, 2000
+L2_BUDGET, FIRST_IMAGE = 6.0, 6000
 
 
 def beside_peers(name: str, norm: float, count: int) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The least visible attack image by image: beside a plain optimiser, beside its parts, and under independent judges."""
+"""The least visible attack image by image, beside a plain optimiser."""
 
 import argparse
 import math
@@ -17,14 +17,12 @@ from art_ext.schedules.least_visible import REFINING_STEPS
 from benchmarks.lagrangian import lagrangian
 from benchmarks.measure import show
 
-FIRST_IMAGE = 4100
+FIRST_IMAGE = 6000
 DELTA, FLOW, SMOOTH = Delta(8 / 255), Flow(0.775), Flow(1.5, spacing=8)
 DISTANCES: dict[str, Callable[[Any, Any], Any]] = {
     "ssim": lambda x, x_adv: 1 - metrics.ssim(x, x_adv),
     "lpips": metrics.lpips,
     "l2": metrics.l2,
-    "cvvdp": lambda x, x_adv: 10 - metrics.cvvdp(x, x_adv),
-    "flip": metrics.flip,
 }
 MINIMISED = DISTANCES | {"ssim": lambda x, x_adv: metrics.ssim_objective(x, BORDER_WEIGHT)(x_adv)}
 CASES: list[tuple[str, Threat, list[str]]] = [
@@ -67,34 +65,12 @@ def beside_lagrangian(network: str, threat: Threat, names: list[str], count: int
     }
 
 
-def beside_parts(network: str, count: int) -> dict[str, Any]:
-    classifier = cifar10_classifier(network)
-    x, y = breakable(classifier, DELTA, count)
-    results = [PerceptualAttack(classifier, each, verbose=False).run(x, y) for each in (DELTA >> FLOW, DELTA, FLOW)]
-    both, *parts = (np.where(each.success, DISTANCES["ssim"](x, each.x_adv), np.inf) for each in results)
-    ratio = both / np.minimum(*parts)
-    return {"Network": network, "Median": f"{np.median(ratio):.2f}", "Worst": f"{ratio.max():.2f}"}
-
-
-def under_judges(count: int) -> list[dict[str, Any]]:
-    classifier, rows = cifar10_classifier("delta"), []
-    x, y = breakable(classifier, DELTA >> FLOW, count)
-    plain = ComposedAttack(classifier, DELTA >> FLOW, verbose=False).generate(x, y)
-    for names in (["ssim"], ["lpips"], ["cvvdp"], ["ssim", "lpips"], ["ssim", "cvvdp"], ["ssim", "lpips", "cvvdp"]):
-        x_adv = quietest(classifier, DELTA >> FLOW, names, x, y)
-        gains = {name: f"{np.median(judge(x, plain) / judge(x, x_adv)):.1f}" for name, judge in DISTANCES.items()}
-        rows.append({"Minimised": ", ".join(names), **gains})
-    return rows
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, default=12)
     count = parser.parse_args().images
     warnings.simplefilter("ignore")
-    show("Times quieter than the plain search, at the median", under_judges(count))
     show("Our distortion over the plain optimiser's", [beside_lagrangian(*case, count) for case in CASES])
-    show("1 - SSIM of δ+StAdv over its quieter part's", [beside_parts(name, count) for name in ("normal", "delta")])
 
 
 if __name__ == "__main__":

@@ -6,14 +6,19 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from art.estimators.classification import PyTorchClassifier
 from torch import Tensor, nn
 
-from art_ext import DeltaAttack
+from art_ext import DeltaAttack, evaluate
 from benchmarks import peers
 from benchmarks.measure import measure, show
 from benchmarks.networks import CASES, Whole
+
+FRESH_DRAWS = 200
+NOISE = {1: 0.1, 3: 0.03}
+"""The standard deviation, by the number of channels: colour networks stand less."""
 
 
 def resized_and_padded(x: Tensor) -> Tensor:
@@ -24,10 +29,11 @@ def resized_and_padded(x: Tensor) -> Tensor:
     return nn.functional.grid_sample(x, grid, align_corners=False)
 
 
-DEFENCES: dict[str, Callable[[Tensor], Tensor]] = {
-    "noise": lambda x: x + 0.1 * torch.randn_like(x),
-    "resizing": resized_and_padded,
-}
+def noisy(x: Tensor) -> Tensor:
+    return x + NOISE[x.shape[1]] * torch.randn_like(x)
+
+
+DEFENCES: dict[str, Callable[[Tensor], Tensor]] = {"noise": noisy, "resizing": resized_and_padded}
 
 
 class Defence(nn.Module):
@@ -39,24 +45,46 @@ class Defence(nn.Module):
         return DEFENCES[self.name](x)
 
 
-def compare(network: str, defence: str, count: int) -> dict[str, Any]:
+def defended(network: str, defence: str) -> PyTorchClassifier:
+    plain = CASES[network].classifier()
+    model = Whole(nn.Sequential(Defence(defence), peers.network(plain))).eval()
+    return PyTorchClassifier(model, nn.CrossEntropyLoss(), plain.input_shape, plain.nb_classes, clip_values=(0, 1))
+
+
+def attack_both(classifier: PyTorchClassifier, eps: float, x: np.ndarray, y: np.ndarray) -> pd.DataFrame:
+    """A row for each image: how often it is right under each attack, what `evaluate` reports, and the mean passes."""
     from pyautoattack import AutoAttack
 
-    case = CASES[network]
-    model, (x, y) = nn.Sequential(Defence(defence), peers.network(case.classifier())), (v[:count] for v in case.load())
-    classifier = PyTorchClassifier(Whole(model).eval(), nn.CrossEntropyLoss(), x.shape[1:], 10, clip_values=(0, 1))
-    peer = AutoAttack(classifier.model, norm="Linf", eps=case.eps, version="rand", seed=0, device=classifier.device)
-    theirs = peers.batched(classifier, lambda images, labels: peer.run_standard_evaluation(images, labels)[0])
-    runs = [
-        measure(classifier, attack, x, y)
-        for attack in (DeltaAttack(classifier, case.eps, verbose=False).generate, theirs)
-    ]
-    accuracies = [np.mean([classifier.predict(run.x_adv).argmax(1) == y for _ in range(200)]) for run in runs]
+    def share_right(images: np.ndarray) -> np.ndarray:
+        return np.mean([classifier.predict(images).argmax(1) == y for _ in range(FRESH_DRAWS)], 0)
+
+    attack = DeltaAttack(classifier, eps, precision="float32")
+    ours = evaluate(classifier, x, y, {"ours": attack}, metrics="linf", keep="all", verbose=False)
+    peer = AutoAttack(classifier.model, norm="Linf", eps=eps, version="rand", seed=0, device=classifier.device)
+    theirs = measure(
+        classifier, peers.batched(classifier, lambda *batch: peer.run_standard_evaluation(*batch)[0]), x, y
+    )
+    return (
+        ours.records[["gradient_passes", "forward_passes"]]
+        .astype(int)
+        .assign(
+            reported_accuracy=ours.records["attacked_rate"],
+            accuracy=share_right(ours.images("ours")),
+            autoattack_accuracy=share_right(theirs.x_adv),
+            autoattack_passes=(theirs.usage.forward + theirs.usage.backward) / len(x),
+        )
+    )
+
+
+def compare(network: str, defence: str, count: int) -> dict[str, Any]:
+    x, y = (values[:count] for values in CASES[network].load())
+    means = attack_both(defended(network, defence), CASES[network].eps, x, y).mean()
     return {
         "Network": network,
         "Defence": defence,
-        "Accuracy": " / ".join(f"{100 * accuracy:.1f}" for accuracy in accuracies),
-        "Passes": " / ".join(f"{(run.usage.forward + run.usage.backward) / count:.0f}" for run in runs),
+        "Accuracy": f"{100 * means.accuracy:.1f} / {100 * means.autoattack_accuracy:.1f}",
+        "Reported": f"{100 * means.reported_accuracy:.1f}",
+        "Passes": f"{2 * means.gradient_passes + means.forward_passes:.0f} / {means.autoattack_passes:.0f}",
     }
 
 

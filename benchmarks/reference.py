@@ -3,37 +3,34 @@
 import argparse
 import math
 import warnings
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from art.estimators.classification import PyTorchClassifier
 from torch import Tensor
 
 from art_ext import Affine, Color, ComposedAttack, Delta, Flow, Threat
-from art_ext.data import load_cifar10, load_mnist
 from art_ext.image_format import PixelRange
-from art_ext.models import cifar10_classifier
 from benchmarks import peers
 from benchmarks.measure import show
-from benchmarks.networks import trades_mnist, wong_cifar10_l2, wong_mnist
+from benchmarks.networks import CASES
 
 STEPS, RIVALS, RANDOM_STARTS, FIRST_STEP, MOMENTUM = 20, 4, 2, 0.7, 0.5
-Build = Callable[[], PyTorchClassifier]
-THREATS: list[tuple[Build, Any, Threat]] = [
-    (wong_mnist, load_mnist, Delta(0.3)),
-    (wong_mnist, load_mnist, Delta(2.0, norm=2)),
-    (wong_mnist, load_mnist, Flow(0.5)),
-    (wong_mnist, load_mnist, Flow(1.0, spacing=9)),
-    (trades_mnist, load_mnist, Flow(1.4, spacing=9)),
-    (wong_mnist, load_mnist, Affine(15, 1.5)),
-    (wong_mnist, load_mnist, Delta(0.15) >> Flow(0.7, spacing=9)),
-    (wong_cifar10_l2, load_cifar10, Color(15, 0.3, 0.1, 0.2)),
-    (wong_cifar10_l2, load_cifar10, Delta(2 / 255) >> Flow(0.2) >> Affine(2, 0.2)),
-    (partial(cifar10_classifier, "stadv_delta"), load_cifar10, Flow(1.0, spacing=8)),
-]
+THREATS: dict[tuple[str, str], Threat] = {
+    ("wong_mnist", "δ"): Delta(0.3),
+    ("wong_mnist", "δ in L2"): Delta(2.0, norm=2),
+    ("wong_mnist", "StAdv"): Flow(0.5),
+    ("wong_mnist", "smooth"): Flow(1.0, spacing=9),
+    ("trades_mnist", "smooth"): Flow(1.4, spacing=9),
+    ("wong_mnist", "affine"): Affine(15, 1.5),
+    ("wong_mnist", "δ+smooth"): Delta(0.15) >> Flow(0.7, spacing=9),
+    ("wong_cifar10_l2", "colour"): Color(15, 0.3, 0.1, 0.2),
+    ("wong_cifar10_l2", "δ+StAdv+affine"): Delta(2 / 255) >> Flow(0.2) >> Affine(2, 0.2),
+    ("stadv_delta", "smooth"): Flow(1.0, spacing=8),
+}
+"""By network and name. Each budget leaves survivors."""
 
 
 def reference(
@@ -78,19 +75,29 @@ def _inside(point: Tensor, is_ball: bool) -> Tensor:
     return point / _length(point).clamp(min=1) if is_ball else point.clamp(-1, 1)
 
 
-def compare(row: int, rows: slice, targeted: bool) -> dict[str, Any]:
-    build, test_set, threat = THREATS[row]
-    classifier, (x, y) = build(), (values[rows] for values in test_set())
+def check_survivors(
+    classifier: PyTorchClassifier, threat: Threat, x: np.ndarray, y: np.ndarray, **options: Any
+) -> pd.DataFrame:
+    """A row for each image: the outcome of our search, and whether the reference then breaks a survivor."""
+    attack = ComposedAttack(classifier, threat, verbose=False, **options)
+    result, by_reference = attack.run(x, y), np.zeros(len(x), bool)
+    if (alive := ~result.success).any():
+        by_reference[alive] = reference(classifier, threat, x[alive], y[alive], attack.targeted)
+    columns = {name: getattr(result, name) for name in ("success", "gradient_passes", "forward_passes")}
+    return pd.DataFrame(columns).assign(reference_success=by_reference)
+
+
+def compare(network: str, threat: Threat, rows: slice, targeted: bool) -> dict[str, Any]:
+    x, y = (values[rows] for values in CASES[network].test_set())
     y = (y + 1 + np.arange(len(y)) % 9) % 10 if targeted else y
-    result = ComposedAttack(classifier, threat, targeted=targeted, verbose=False).run(x, y)
-    alive = ~result.success
+    found = check_survivors(CASES[network].classifier(), threat, x, y, targeted=targeted)
     return {
-        "Network": getattr(build, "__name__", "stadv_delta"),
+        "Network": network,
         "Threat": repr(threat),
         "Targeted": "yes" if targeted else "",
-        "Survivors": alive.sum(),
-        "The reference breaks": reference(classifier, threat, x[alive], y[alive], targeted).sum() if alive.any() else 0,
-        "Passes": f"{(2 * result.gradient_passes + result.forward_passes).mean():.0f}",
+        "Survivors": (~found["success"]).sum(),
+        "The reference breaks": found["reference_success"].sum(),
+        "Passes": f"{(2 * found['gradient_passes'] + found['forward_passes']).mean():.0f}",
     }
 
 
@@ -102,7 +109,8 @@ def main() -> None:
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     rows = slice(args.first, args.first + args.images)
-    table = [compare(row, rows, targeted) for row in args.only for targeted in (False, True)]
+    chosen = [case for row, case in enumerate(THREATS.items()) if row in args.only]
+    table = [compare(name, threat, rows, targeted) for (name, _), threat in chosen for targeted in (False, True)]
     show(f"The reference attack on our survivors of {args.images} images", table)
 
 

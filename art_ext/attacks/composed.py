@@ -6,7 +6,6 @@ from dataclasses import KW_ONLY
 from typing import Any, Literal
 
 import numpy as np
-import torch
 
 from art_ext import engine, inputs
 from art_ext.attacks.base import ThreatAttack, attack_class
@@ -19,8 +18,6 @@ from art_ext.steppers.base import Images, Problem
 from art_ext.steppers.fixed import FixedDescent
 from art_ext.steppers.noise import mix
 from art_ext.steppers.paper import MAX_STEPS
-from art_ext.steppers.rows import together
-from art_ext.steppers.stretch import Size
 from art_ext.threats import Chain, Delta, Stage, Threat
 from art_ext.threats.base import as_budget
 from art_ext.threats.contract import check_threat
@@ -34,16 +31,6 @@ def searched(model: Model, problem: Problem, max_iter: int, images: Iterator[Ima
     """The images after the default search."""
     tracks = parts.search_with_parts(problem, max_iter, facts_of(model))
     return engine.run(model, problem, tracks, (engine.looked_at(model, problem, each) for each in images))
-
-
-def reopened(problem: Problem, group: Group, size_of: Size, enough: float = -np.inf) -> Group:
-    """A search's successes, opened again to be made smaller unless their size is `enough`."""
-    images, outcome = group
-    size = size_of(images.x, problem.space.render(images.x, together(outcome.point), images.mask)).float().cpu().numpy()
-    is_open = outcome.success & (outcome.margin < outcome.clean_gaps.min(1)) & (size > enough)
-    # A success that does not hold in a file need not be kept so.
-    on_levels = images.on_levels & torch.from_numpy(~outcome.between_levels).to(images.x.device)
-    return Group(images._replace(on_levels=on_levels), outcome._replace(size=size, is_open=is_open))
 
 
 @attack_class

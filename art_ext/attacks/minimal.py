@@ -4,24 +4,23 @@ from collections.abc import Iterator
 
 from art_ext import engine
 from art_ext.attacks.base import attack_class
-from art_ext.attacks.composed import GivenThreat, reopened, searched
+from art_ext.attacks.refining import RefiningAttack
 from art_ext.engine import Group
 from art_ext.estimator import Model
-from art_ext.schedules import parts
 from art_ext.schedules.least_budget import SHRINKING_STEPS, least_budget
 from art_ext.steppers.base import Images, Problem
 from art_ext.threats import Delta
 
 
 @attack_class
-class MinimalAttack(GivenThreat):
+class MinimalAttack(RefiningAttack):
     """Find, per image, the least `scale` for which `threat * scale` breaks it. For a δ, this is a minimum-norm attack.
 
     It runs the search of `ComposedAttack`, then shrinks each success: for 180 steps by default, or until the
     image has had `max_iter` steps in all where that is given. The options are those of `ThreatAttack`.
     """
 
-    _may_be_unbounded = True
+    _default_steps = SHRINKING_STEPS
 
     @property
     def minimised(self) -> tuple[str, ...]:
@@ -30,15 +29,10 @@ class MinimalAttack(GivenThreat):
         norms = ["l2" if stage.norm == 2 else "linf" for stage in stages if isinstance(stage, Delta)]
         return ("scale", *norms) if len(stages) == 1 else ("scale",)
 
-    def _default_max_iter(self) -> int:
-        return parts.default_max_iter(self._stage_count()) + SHRINKING_STEPS
-
     def _confirms(self) -> bool:
         """A success that had to hold in a file would not be the least, so that is only tried afterwards."""
         return False
 
     def _solve(self, model: Model, problem: Problem, images: Iterator[Images]) -> Iterator[Group]:
-        steps, reserved = (SHRINKING_STEPS, SHRINKING_STEPS) if self._max_iter is None else (self.max_iter, 0)
-        found = searched(model, problem, self.max_iter - reserved, images)
-        opened = (reopened(problem, group, problem.space.scale_of) for group in found)
-        return engine.run(model, problem, [least_budget(problem, steps, self.max_iter)], opened)
+        found = self._successes(model, problem, images, problem.space.scale_of)
+        return engine.run(model, problem, [least_budget(problem, self._steps, self.max_iter)], found)

@@ -2,27 +2,27 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from numbers import Real
-from typing import Any, ClassVar, Literal
+from typing import Any
 
 import numpy as np
 
 from art_ext import engine, inputs
 from art_ext.attacks.base import attack_class
-from art_ext.attacks.composed import GivenThreat, facts_of, reopened, searched
+from art_ext.attacks.composed import facts_of
+from art_ext.attacks.refining import RefiningAttack
 from art_ext.engine import Group
 from art_ext.estimator import Model
-from art_ext.metrics.objectives import MINIMISABLE, Distance, Objective
-from art_ext.metrics.table import metric_columns
-from art_ext.schedules import parts
+from art_ext.metrics.objectives import MINIMISABLE, Distance, Minimisable, Objective
+from art_ext.metrics.table import check_limit, metric_columns
 from art_ext.schedules.least_visible import REFINING_STEPS, WITHIN_BUDGET, least_visible
 from art_ext.steppers.base import Images, Problem
 from art_ext.threats import Threat
 
-Metric = Literal["ssim", "lpips", "l2", "cvvdp"] | Distance
+Metric = Minimisable | Distance
 
 
 @attack_class
-class PerceptualAttack(GivenThreat):
+class PerceptualAttack(RefiningAttack):
     """Find, per image, the least visible misclassified image inside a threat's budget.
 
     It runs the search of `ComposedAttack`, then lowers the metric of each success: for 140 steps by
@@ -38,7 +38,7 @@ class PerceptualAttack(GivenThreat):
     metric: Metric | Sequence[Metric] = "ssim"
     budget: float | Mapping[Metric, float] | None = None
 
-    _may_be_unbounded: ClassVar[bool] = True
+    _default_steps = REFINING_STEPS
 
     def _metrics(self) -> list[Any]:
         """A dict of budgets may name further metrics."""
@@ -69,18 +69,13 @@ class PerceptualAttack(GivenThreat):
             value = budgets[metric]
             if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < np.inf:
                 raise ValueError(f"`budget` must be a distortion above zero, such as 0.01, got {value!r}.")
-            if metric == "ssim" and float(value) > 0.8:
-                raise ValueError(f"`budget` is 1 - SSIM, and {value} would allow any image. For SSIM 0.99, pass 0.01.")
-            if metric == "cvvdp" and float(value) > 5:
-                raise ValueError(f"`budget` is 10 - JOD, and {value} would allow any image. For 9.9 JOD, pass 0.1.")
+            if not callable(metric):
+                check_limit("budget", metric, float(value))
         return [float(budgets[metric]) for metric in metrics]
 
     def _check_params(self) -> None:
         super()._check_params()
         self._budgets()
-
-    def _default_max_iter(self) -> int:
-        return parts.default_max_iter(self._stage_count()) + REFINING_STEPS
 
     def threat_for(self, x: Any) -> Threat:
         named = [metric for metric in self._metrics() if not callable(metric) and metric != "l2"]
@@ -90,7 +85,6 @@ class PerceptualAttack(GivenThreat):
 
     def _solve(self, model: Model, problem: Problem, images: Iterator[Images]) -> Iterator[Group]:
         objective = Objective(self._metrics(), self._budgets(), model.network.sample, problem.space.pixel_range)
-        steps, reserved = (REFINING_STEPS, REFINING_STEPS) if self._max_iter is None else (self.max_iter, 0)
         allowed = -np.inf if objective.budgets is None else WITHIN_BUDGET
 
         def within_budget(group: Group) -> Group:
@@ -102,8 +96,7 @@ class PerceptualAttack(GivenThreat):
             outcome.margin[failed], outcome.success[failed] = clean_margin[failed], False
             return group
 
-        found = searched(model, problem, self.max_iter - reserved, images)
-        opened = (reopened(problem, group, objective.reported, allowed) for group in found)
-        track = least_visible(problem, objective, steps, self.max_iter, facts_of(model))
-        refined = engine.run(model, problem, [track], opened)
+        found = self._successes(model, problem, images, objective.reported, allowed)
+        track = least_visible(problem, objective, self._steps, self.max_iter, facts_of(model))
+        refined = engine.run(model, problem, [track], found)
         return refined if objective.budgets is None else map(within_budget, refined)

@@ -6,7 +6,7 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from art_ext.metrics.table import STORED, metric_columns, metric_of
+from art_ext.metrics.table import STORED, check_limit, metric_columns, metric_of
 
 WORST_CASE = "worst case"
 NOTHING = "nothing"
@@ -92,8 +92,7 @@ def limits_of(records: pd.DataFrame, at: Mapping[str, float] | None) -> dict[str
     for name, limit in (at or {}).items():
         if not isinstance(limit, Real) or not float(limit) >= 0:
             raise ValueError(f"`at` needs a distortion of 0 or more for {name!r}, got {limit!r}.")
-        if name == "cvvdp" and 5 < float(limit) < np.inf:
-            raise ValueError(f"`at` takes 10 - JOD, and {limit} would allow any image. For 9.9 JOD, pass 0.1.")
+        check_limit("at", name, float(limit))
     return {metrics_in(records, name)[0]: float(limit) for name, limit in (at or {}).items()}
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Literal, Protocol, get_args
 
 import torch
 from torch import Tensor
@@ -14,7 +14,8 @@ from art_ext.metrics.structural import PaddedSsim, ssim
 from art_ext.threats.space import Rendering
 
 Distance = Callable[[Tensor, Tensor], Tensor]
-MINIMISABLE = ("ssim", "lpips", "l2", "cvvdp")
+Minimisable = Literal["ssim", "lpips", "l2", "cvvdp"]
+MINIMISABLE = get_args(Minimisable)
 BORDER_WEIGHT = 0.4
 """At 1 the change crowds into the centre and at 0 into the border. Here CIFAR-10 has it spread by area."""
 SHARPNESS = 4

@@ -13,6 +13,7 @@ class Metric:
     """How a column is computed, and how tables and plots show it.
 
     :param complement_of: A similarity is shown as this, its value for equal images, minus the similarity.
+    :param mistakable_above: A limit between this and `complement_of` was surely meant for the similarity itself.
     :param least_side: The fewest rows and columns that an image may have.
     :param of_flow: Whether the function takes an attack's flow instead of two images.
     """
@@ -20,6 +21,7 @@ class Metric:
     function: Callable[..., Any]
     label: str
     complement_of: int = 0
+    mistakable_above: float = 0.0
     larger_is_quieter: bool = False
     needs_range: bool = True
     least_side: int = 1
@@ -27,14 +29,20 @@ class Metric:
 
 
 METRICS = {
-    "ssim": Metric(structural.ssim, "1 - SSIM", complement_of=1, least_side=structural.WINDOW),
+    "ssim": Metric(structural.ssim, "1 - SSIM", complement_of=1, mistakable_above=0.8, least_side=structural.WINDOW),
     "ssim_authors": Metric(
-        structural.ssim_authors, "1 - SSIM (authors')", complement_of=1, least_side=structural.UNIFORM_WINDOW
+        structural.ssim_authors,
+        "1 - SSIM (authors')",
+        complement_of=1,
+        mistakable_above=0.8,
+        least_side=structural.UNIFORM_WINDOW,
     ),
     "lpips_vgg": Metric(partial(learned.lpips, net="vgg"), "LPIPS (VGG)", least_side=learned.LEAST_SIDE["vgg"]),
     "lpips_alex": Metric(partial(learned.lpips, net="alex"), "LPIPS (AlexNet)", least_side=learned.LEAST_SIDE["alex"]),
     "lpips_authors": Metric(learned.lpips_authors, "LPIPS (authors')", least_side=learned.LEAST_SIDE["alex"]),
-    "cvvdp": Metric(judges.cvvdp, "10 - JOD", complement_of=judges.EQUAL_JOD, least_side=judges.CVVDP_LEAST_SIDE),
+    "cvvdp": Metric(
+        judges.cvvdp, "10 - JOD", complement_of=judges.EQUAL_JOD, mistakable_above=5, least_side=judges.CVVDP_LEAST_SIDE
+    ),
     "flip": Metric(judges.flip, "FLIP"),
     "l2": Metric(norms.l2, "L2", needs_range=False),
     "linf": Metric(norms.linf, "L∞", needs_range=False),
@@ -53,6 +61,14 @@ DEFAULT_METRICS = ("ssim", "lpips", "l2", "linf", "psnr")
 def metric_of(column: str) -> Metric:
     """How to show a column. One that is not in the table is a user's own distance."""
     return STORED.get(column) or replace(METRICS["l2"], label=column)
+
+
+def check_limit(argument: str, column: str, limit: float) -> None:
+    """Refuse a similarity, such as an SSIM of 0.99, that stands where its distortion belongs."""
+    metric = metric_of(column)
+    if metric.mistakable_above < limit < metric.complement_of:
+        meant = f"{metric.complement_of - limit:.6g}"
+        raise ValueError(f"`{argument}` takes {metric.label}, and {limit} would allow any image. Pass {meant} instead.")
 
 
 def metric_columns(names: str | Iterable[str], available: Iterable[str] = METRICS) -> list[str]:

@@ -14,11 +14,10 @@ from art_ext.steppers.slide import Slide, SlideSteps
 from art_ext.steppers.stretch import Stretch, StretchSteps
 
 REFINING_STEPS = 140
-EVEN = SlideSteps(first=0.8, last=0.07, momentum=0.58)
-"""For SSIM, which curves about alike in all directions."""
+USUAL = SlideSteps(first=0.5, last=0.04, momentum=0.7)
+"""A longer first step can leave a narrow basin for good."""
 VALLEYS = SlideSteps(first=0.16, last=0.025, momentum=0.8)
 """For LPIPS, which has long valleys."""
-UNKNOWN = SlideSteps(first=0.5, last=0.04, momentum=0.7)
 TRIAL_SHARE, POLISH_SHARE = 0.08, 0.1
 RIVALS, RIVAL_REACH = range(1, 5), 2.0
 """The rivals that get a trial, if their gap after the first is within this many clean margins."""
@@ -34,7 +33,7 @@ STRETCH_LOOKS, STRETCH_PRECISION = 14, 1.02
 def least_visible(problem: Problem, objective: Objective, steps: int, max_iter: int, facts: Facts) -> Track:
     """:param steps: The most gradient steps to add to an image's, up to `max_iter` in all."""
     slide, stages, has_budget = Slide(problem, objective), problem.space.stages, objective.budgets is not None
-    pace = VALLEYS if "lpips" in objective.metrics else EVEN if objective.metrics == ["ssim"] else UNKNOWN
+    pace = VALLEYS if "lpips" in objective.metrics else USUAL
     pace = pace._replace(enough=ENOUGH, hope=HOPE) if has_budget else pace
 
     def worth_trying(p: Prospect) -> Any:

@@ -4,19 +4,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import rshift
-from typing import Any, Literal, cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 from art.estimators.classification import PyTorchClassifier
 
 from art_ext import Color, ComposedAttack, Threat
-from art_ext.attacks import PAPER_ATTACKS, DeltaStAdvAttack, PerceptualAttack
+from art_ext.attacks import PAPER_ATTACKS, DeltaStAdvAttack, MinimalAttack, PerceptualAttack
 from art_ext.evaluation import evaluate
 from benchmarks import peers
 from report.experiments.plan import COLOUR, LIBRARY_THREATS, SMOOTH, THREATS, Shard
 
 METRICS = ("ssim", "ssim_authors", "lpips_vgg", "l2", "linf")
+JUDGES = ("cvvdp", "flip")
+JUDGED_EXPERIMENTS = ("least_visible", "tradeoff", "judges")
 OUTCOME_COLUMNS = ("image", "label", "clean_prediction", "prediction", "success")
 PASS_COLUMNS = ("gradient_passes", "forward_passes")
 SMOOTH_SPACING = 4
@@ -24,9 +26,13 @@ COLOUR_BUDGET = Color(hue=18, saturation=0.3, brightness=0.1, contrast=0.3)
 
 
 def attack_images(
-    shard: Shard, classifier: PyTorchClassifier, x: np.ndarray, y: np.ndarray, metrics: Sequence[str] = METRICS
+    shard: Shard, classifier: PyTorchClassifier, x: np.ndarray, y: np.ndarray, metrics: Sequence[str] = ()
 ) -> tuple[pd.DataFrame, dict[str, np.ndarray], tuple[str, ...]]:
-    """Return a record per image and method, the shard's gallery row if it has one, and any warnings."""
+    """Return a record per image and method, the shard's gallery row if it has one, and any warnings.
+
+    :param metrics: By default, those that the book shows of the shard's experiment.
+    """
+    metrics = metrics or METRICS + JUDGES * (shard.experiment in JUDGED_EXPERIMENTS)
     attacks = {method: _attack(shard, method, classifier, x) for method in shard.methods}
     pictured = shard.experiment in ("gallery", "imagenet")
     evaluation = evaluate(
@@ -46,6 +52,8 @@ def attack_images(
         addition, flow = _budgets(shard.budget_shares, classifier, x)
         records = records.assign(delta_levels=round(255 * addition, 6), flow_pixels=round(flow, 6))
     records = records.join(found[[*OUTCOME_COLUMNS, *metrics]]).join(found[list(PASS_COLUMNS)].fillna(0).astype(int))
+    if "scale" in attacks:
+        records["scale"] = found["scale"]
     records["image"] += shard.start
 
     pictures = {}
@@ -80,7 +88,9 @@ def _attack(shard: Shard, method: str, classifier: PyTorchClassifier, x: np.ndar
     if method in ("search", "paper"):
         # The paper did not round its images.
         return ComposedAttack(classifier, threat, optimizer=cast(Any, method), savable=method == "search", **options)
-    return PerceptualAttack(classifier, threat, cast(Literal["ssim", "lpips"], method), **options)
+    if method == "scale":
+        return MinimalAttack(classifier, threat, **options)
+    return PerceptualAttack(classifier, threat, cast(Any, method.split("+")), **options)
 
 
 def _threat(shard: Shard, classifier: PyTorchClassifier, x: np.ndarray) -> Threat:

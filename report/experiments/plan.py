@@ -10,6 +10,7 @@ from typing import NamedTuple
 from art_ext.attacks import PAPER_ATTACKS
 from art_ext.hashing import digest
 from art_ext.models import CIFAR10_NETWORKS
+from benchmarks import random_defences, reference
 from benchmarks.networks import CASES
 from report.training.assess import FIRST_IMAGE
 from report.training.recipes import RECIPES, REPORTED_RECIPES
@@ -29,6 +30,11 @@ COMBINATIONS = {COMBINATION: PARTS, f"δ+{SMOOTH}": ("δ", SMOOTH), f"{COLOUR}+�
 CURVES = ("δ", "StAdv", SMOOTH, COLOUR, "affine", *COMBINATIONS)
 LIBRARY_THREATS = {"δ": "delta", "StAdv": "stadv", COMBINATION: "delta+stadv"}
 """With their names in the authors' library."""
+SCALED_THREATS = (*PARTS, COMBINATION, "affine")
+FURTHER_MINIMISED = ("search", "cvvdp", "ssim+lpips")
+"""What the table of judges sets beside SSIM and LPIPS."""
+REFERENCE_CASES = tuple(case for case in reference.THREATS if case[1] not in ("δ", "δ in L2"))
+"""An addition has AutoAttack instead."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,8 @@ class Profile:
     accuracy: range
     compared: range
     by_lpips: range
+    lpips_threats: tuple[str, ...]
+    least_budget: range
     budgets: range
     contrast: range
     lemmas: range
@@ -47,6 +55,9 @@ class Profile:
     least_visible_photos: range
     strength: int
     """The most images of each of the benchmark's cases."""
+    reference: range
+    random: dict[str, range]
+    """By network. Both sides draw for a whole batch at once, so a slice would give other results."""
     library: range
     """The authors' library stops a whole batch at once, so a slice of these would give other results."""
     assessed: range
@@ -66,6 +77,8 @@ PROFILES = {
         accuracy=_untuned(50),
         compared=_untuned(16),
         by_lpips=_untuned(2),
+        lpips_threats=(*PARTS, COMBINATION),
+        least_budget=_untuned(4),
         budgets=_untuned(16),
         contrast=range(1000),
         lemmas=range(50),
@@ -74,13 +87,17 @@ PROFILES = {
         photos=range(1),
         least_visible_photos=range(0),
         strength=16,
+        reference=_untuned(16),
+        random={},
         library=range(0),
         assessed=range(0),
     ),
     "default": Profile(
         accuracy=_untuned(1000),
-        compared=_untuned(200),
-        by_lpips=_untuned(100),
+        compared=_untuned(100),
+        by_lpips=_untuned(60),
+        lpips_threats=(*PARTS, COMBINATION),
+        least_budget=_untuned(50),
         budgets=_untuned(200),
         contrast=_ALL,
         lemmas=range(1000),
@@ -90,6 +107,8 @@ PROFILES = {
         photos=range(100),
         least_visible_photos=range(20),
         strength=500,
+        reference=_untuned(200),
+        random={"wong_mnist": _untuned(64), "delta": _untuned(16)},
         library=_untuned(50),
         assessed=range(FIRST_IMAGE, FIRST_IMAGE + 1000),
     ),
@@ -99,6 +118,9 @@ PROFILES["full"] = replace(
     accuracy=_ALL,
     compared=_ALL,
     by_lpips=_ALL,
+    lpips_threats=CURVES,
+    least_budget=_ALL,
+    random={"wong_mnist": _untuned(1000), "delta": _untuned(1000)},
     budgets=_ALL,
     lemmas=_ALL,
     imagenet_samples=(range(20),),
@@ -116,8 +138,8 @@ class Shard(NamedTuple):
     network: str = ""
     threat: str = ""
     methods: tuple[str, ...] = ()
-    """"search" and "paper" are optimisers; "ssim" and "lpips" are the least visible attack by that metric; and
-    "library" is the authors' own code."""
+    """"search" and "paper" are optimisers; "scale" is the least budget; "library" is the authors' own code; and any
+    other is the least visible attack by the metrics that it names."""
     max_iter: int | None = None
     budget_shares: tuple[float, float] | None = None
     """Of the paper's δ and of its flow, where they are not the whole."""
@@ -152,7 +174,7 @@ def plan(
     shards = []
     for whole, size in _runs(profile, imagenet_model):
         checkpoint, digest = own.get(whole.network, ("", ""))
-        if whole.recipe or whole.experiment == "strength":
+        if whole.recipe or whole.dataset == "benchmark":
             checkpoint, digest = str(work / "networks") if whole.recipe else "", ""
         run = whole._replace(checkpoint=checkpoint, checkpoint_sha256=digest)
         starts = range(run.start, run.stop, size)
@@ -187,12 +209,15 @@ def _runs(profile: Profile, imagenet_model: str) -> Iterator[tuple[Shard, int]]:
         yield run("least_visible", profile.compared, network, threat, "ssim"), 400
         if threat in LIBRARY_THREATS:
             yield run("library", profile.library, network, threat, "paper", "library"), 50
-    for network, metric, threat in product(CIFAR10_NETWORKS, ("ssim", "lpips"), CURVES):
-        if metric != "ssim" or threat not in THREATS:  # Those are in least_visible.
-            yield (
-                run("tradeoff", profile.compared if metric == "ssim" else profile.by_lpips, network, threat, metric),
-                200,
-            )
+        if threat in SCALED_THREATS:
+            yield run("least_budget", profile.least_budget, network, threat, "scale"), 400
+    for network, threat in product(CIFAR10_NETWORKS, CURVES):
+        if threat not in THREATS:  # Those are in least_visible.
+            yield run("tradeoff", profile.compared, network, threat, "ssim"), 200
+        if threat in profile.lpips_threats:
+            yield run("tradeoff", profile.by_lpips, network, threat, "lpips"), 200
+    for method in FURTHER_MINIMISED:
+        yield run("judges", profile.by_lpips, FOCUS_NETWORK, COMBINATION, method), 200
     for shares in product(BUDGET_SHARES, BUDGET_SHARES):
         cell = run("budgets", profile.budgets, FOCUS_NETWORK, COMBINATION, "search")
         yield cell._replace(budget_shares=shares), 1000
@@ -211,6 +236,10 @@ def _runs(profile: Profile, imagenet_model: str) -> Iterator[tuple[Shard, int]]:
         yield row._replace(dataset="imagenet samples"), 5
     for name, case in CASES.items():
         yield run("strength", case.images[: profile.strength], name, "δ", "search")._replace(dataset="benchmark"), 500
+    for name, threat in REFERENCE_CASES:
+        yield run("reference", profile.reference, name, threat, "search")._replace(dataset="benchmark"), 500
+    for (name, images), defence in product(profile.random.items(), random_defences.DEFENCES):
+        yield run("random", images, name, defence, "search")._replace(dataset="benchmark"), 100
     for name in REPORTED_RECIPES:
         yield run("training", profile.assessed, name)._replace(recipe=repr(RECIPES[name])), len(_ALL)
 

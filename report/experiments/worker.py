@@ -24,7 +24,7 @@ from report.experiments.attacks import attack_images, to_levels
 from report.experiments.contrast import count_pixels, photograph_masks
 from report.experiments.lemmas import check_lemmas
 from report.experiments.plan import Shard
-from report.experiments.strength import attack_case
+from report.experiments.strength import attack_case, attack_defence, beside_reference
 from report.training.assess import assess
 from report.training.recipes import DOUBTED_RECIPES, RECIPES
 from report.training.runs import IMAGES, make
@@ -59,6 +59,10 @@ def compute(shard: Shard) -> Arrays:
         classifier = classifier_of(shard)
         if shard.experiment == "strength":
             records, provenance["passes"] = attack_case(shard, classifier, x, y)
+        elif shard.experiment == "reference":
+            records = beside_reference(shard, classifier, x, y)
+        elif shard.experiment == "random":
+            records = attack_defence(shard, x, y)
         else:
             records, pictures, provenance["warnings"] = attack_images(shard, classifier, x, y)
         weights = classifier.model.state_dict().values()

@@ -20,7 +20,7 @@ from art_ext.evaluation.running.evaluator import Outcome, Profile
 from art_ext.evaluation.running.execution import Task, run_tasks, without_frames
 from art_ext.evaluation.running.identities import attack_key, metric_key
 from art_ext.evaluation.running.preview import Preview
-from art_ext.evaluation.running.rescoring import rescored, scores_of
+from art_ext.evaluation.running.rescoring import measured, rescored
 from art_ext.evaluation.running.setup import check_folder
 from art_ext.evaluation.running.sources import Source, default_shard_size, fingerprints, key_of
 from art_ext.evaluation.running.worker import Job, State
@@ -63,6 +63,7 @@ class Call:
         }
         self._models = [n or study.unnamed_model or p.default_name for n, p in zip(names, profiles, strict=True)]
         self.runs: list[tuple[int, Run]] = []
+        about_call = provenance.of_call(source.folder)
         for index, (name, profile) in enumerate(zip(names, profiles, strict=True)):
             for attack, own in profile.attacks.items():
                 keys = [CLASSIFIER, attack_key(attack), *map(metric_key, options.metrics)]
@@ -78,7 +79,7 @@ class Call:
                     provenance={
                         "model": profile.provenance,
                         "attack": own.provenance,
-                        "call": provenance.of_call(source.folder),
+                        "call": about_call,
                     },
                     preparation="" if source.folder is None else source.folder.preparation,
                 )
@@ -119,8 +120,9 @@ class Call:
         )
         if found is None:
             return None
+        evaluation = Evaluation(*found)
         lacking = {column: own for column, own in self.job.options.metrics.items() if column not in found[0]}
-        return replace(Evaluation(*found), records=rescored(found[0], found[3], lacking))
+        return replace(evaluation, records=rescored(found[0], found[3], lacking)) if lacking else evaluation
 
     def _room_needed(self, records: int | None) -> str:
         size, place = 2 * 4 * self.source.first.x[0].size, "in memory" if self.study.folder is None else "on disk"
@@ -134,7 +136,7 @@ class Call:
         wanted = [column for column, metric in METRICS.items() if column in named and not metric.of_flow]
         for number, part in enumerate(self.study.parts):
             if lacking := [column for column in wanted if column not in have[number]]:
-                self.study.add_scores(number, scores_of(part, dict.fromkeys(lacking)))
+                self.study.add_scores(number, measured(part, dict.fromkeys(lacking)))
 
     def _previewed(self, size: int, ahead: int, client: Any) -> Iterator[Shard]:
         """The shards, once the preview has had a sample or, of input that can be read only once, the first few."""

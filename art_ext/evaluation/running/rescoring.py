@@ -12,7 +12,7 @@ from art_ext.image_format import ImageFormat
 from art_ext.metrics.table import metric_of
 
 
-def scores_of(part: Part, metrics: Metrics) -> dict[str, np.ndarray]:
+def measured(part: Part, metrics: Metrics) -> dict[str, np.ndarray]:
     """A column for each metric, with NaN for the images that were not attacked."""
     if flows := [column for column in metrics if metric_of(column).of_flow]:
         raise ValueError(f"{flows[0]} needs the attack's flow, which a study does not keep. Choose another folder.")
@@ -29,8 +29,8 @@ def scores_of(part: Part, metrics: Metrics) -> dict[str, np.ndarray]:
 def rescored(records: pd.DataFrame, kept: Kept, metrics: Metrics) -> pd.DataFrame:
     """A copy of the records with these metrics."""
     columns = {column: np.full(len(records), np.nan) for column in metrics}
-    for part, rows in kept.rows_in(records) if metrics else ():
-        for column, values in scores_of(part, metrics).items():
+    for part, rows in kept.rows_in(records):
+        for column, values in measured(part, metrics).items():
             columns[column][rows[rows >= 0]] = values[rows >= 0]
     records = records.drop(columns=list(columns), errors="ignore")
     for column, values in columns.items():
