@@ -21,10 +21,13 @@ from report.sections import (
     deviations,
     distortion,
     galleries,
+    judges,
+    least_budget,
     notebooks,
     rebuilding,
     strength,
     theory,
+    thesis,
     tradeoff,
     training,
     visibility,
@@ -35,7 +38,7 @@ from report.style import paper_style
 
 SECTIONS = (
     *(theory, contrast, galleries, accuracy, notebooks, strength),
-    *(distortion, visibility, tradeoff, training, deviations, rebuilding),
+    *(distortion, visibility, judges, thesis, least_budget, tradeoff, training, deviations, rebuilding),
 )
 
 
@@ -56,7 +59,8 @@ def draw(evidence: Evidence, figures: Path) -> Pages:
                 print(f"Drew {exhibit.name}", flush=True)
             plt.close("all")
     facts["claims"] = claims(facts, evidence.photos_model)
-    facts |= {name: getattr(evidence, name) for name in ("imagenet_model", "retrained", "borrowed", "older_versions")}
+    for name in ("imagenet_model", "retrained", "borrowed", "older", "older_versions"):
+        facts[name] = getattr(evidence, name)
     pages = Pages(facts, exhibits)
     pages.write_index(figures)
     return pages

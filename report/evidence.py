@@ -5,15 +5,16 @@ from pathlib import Path
 import pandas as pd
 
 from art_ext import __version__
-from report import store
+from report import captions, store
+from report.experiments.attacks import JUDGED_EXPERIMENTS, JUDGES
 from report.experiments.plan import PROFILES, plan
 
 # That release did not record its version in a shard.
 FIRST_VERSION = "0.1.0"
 EXPERIMENTS = tuple(dict.fromkeys(shard.experiment for shard in plan(PROFILES["default"]) if not shard.recipe))
 """Training has files of its own."""
-SEPARATE = ("library", "photos", "strength")
-"""No table mixes these with other experiments, so the committed ones can stand in where a folder lacks them."""
+SEPARATE = ("library", "photos", "strength", "reference", "random", "least_budget", "judges")
+"""The committed ones stand in where a folder lacks these. No table mixes them with that folder's others."""
 
 
 class Evidence:
@@ -39,11 +40,28 @@ class Evidence:
         """An experiment's records that have the given value in each named column."""
         return where(self.experiments[experiment].records, **values)
 
+    def versions(self, *names: str) -> set[str]:
+        """Of art_ext, behind these experiments."""
+        shards = [shard for name in names for shard in self.experiments[name].shards.values()]
+        return {shard["versions"].get("art_ext", FIRST_VERSION) for shard in shards}
+
+    def credit(self, *names: str) -> str:
+        return captions.credit(self.versions(*names))
+
+    @property
+    def older(self) -> list[str]:
+        """The experiments that this version of art_ext did not make."""
+        return [name for name, own in self.experiments.items() if not own.is_current]
+
     @property
     def older_versions(self) -> list[str]:
-        """The versions of art_ext behind the experiments that this version did not make."""
-        shards = [shard for own in self.experiments.values() if not own.is_current for shard in own.shards.values()]
-        return sorted({shard["versions"].get("art_ext", FIRST_VERSION) for shard in shards} - {__version__})
+        return sorted(self.versions(*self.older) - {__version__})
+
+    @property
+    def judged(self) -> "Evidence":
+        """These results, or the committed ones if no judge has seen these."""
+        own = all(set(JUDGES) <= set(self.records(name)) and name not in self.borrowed for name in JUDGED_EXPERIMENTS)
+        return self if own else Evidence(store.COMMITTED)
 
     @property
     def imagenet_model(self) -> str:

@@ -1,5 +1,6 @@
 """Figures and tables, and the files that let a paper or the book include them."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from art_ext.evaluation.tables.escaping import escape_csv, escape_latex, escape_markdown
-from report.style import COLUMN_WIDTH, PREVIEW_DPI
+from report.flips import Photograph
+from report.style import COLUMN_WIDTH, PAGE_WIDTH, PREVIEW_DPI
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,7 +19,7 @@ class FigureExhibit:
     """``name`` is the stem of its files, its LaTeX label and its anchor. ``caption`` and ``alt`` are plain text.
 
     :param alt: What the picture shows, for a reader who cannot see it.
-    :param heavy: A full PNG would take megabytes, so figures/ gets a preview and only the book the full one.
+    :param flips: Photographs that the book shows pixel for pixel instead. The figure's PNG is then only a preview.
     """
 
     name: str
@@ -26,7 +28,7 @@ class FigureExhibit:
     data: pd.DataFrame | None = None
     _: KW_ONLY
     alt: str
-    heavy: bool = False
+    flips: Sequence[Photograph] = ()
 
     @property
     def files(self) -> list[str]:
@@ -36,21 +38,19 @@ class FigureExhibit:
 
     @property
     def is_wide(self) -> bool:
-        return self.figure.get_figwidth() > COLUMN_WIDTH
+        return self.figure.get_figwidth() > (COLUMN_WIDTH + PAGE_WIDTH) / 2
 
     def save(self, folder: Path) -> None:
         _freeze_layout(self.figure)
         self.figure.savefig(
             folder / f"{self.name}.pdf", metadata={"CreationDate": None, "Creator": None, "Producer": None}
         )
-        self.save_png(folder, PREVIEW_DPI if self.heavy else None)
+        dpi = PREVIEW_DPI if self.flips else None
+        self.figure.savefig(folder / f"{self.name}.png", dpi=dpi, metadata={"Software": None})
         body = [rf"\includegraphics[width=\linewidth]{{figures/{self.name}.pdf}}", *_caption(self, "fig")]
         _write_float(folder / f"{self.name}.tex", "figure*" if self.is_wide else "figure", body)
         if self.data is not None:
             _write_csv(folder / f"{self.name}.csv", self.data)
-
-    def save_png(self, folder: Path, dpi: int | None = None) -> None:
-        self.figure.savefig(folder / f"{self.name}.png", dpi=dpi, metadata={"Software": None})
 
 
 @dataclass(frozen=True, eq=False)

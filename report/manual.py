@@ -1,18 +1,11 @@
-"""Put the README and docs/ into the book as they are, with an API reference from the docstrings."""
+"""Put the README and docs/ into the book as they are."""
 
-import importlib
-import inspect
 import os
 import re
 import shutil
 from pathlib import Path
 from urllib.parse import unquote
 
-MODULES = (
-    "art_ext",
-    *(f"art_ext.{name}" for name in ("attacks", "attacks.composed", "threats", "metrics", "evaluation", "plots")),
-    *(f"art_ext.{name}" for name in ("data", "models", "theory", "steppers.base", "schedules.base")),
-)
 # Code comes first, so that what looks like a link inside it is passed over.
 _CODE_OR_LINK = re.compile(
     r"^ *(?P<fence>`{3,}).*?^ *(?P=fence)|`[^`\n]+`"
@@ -56,16 +49,3 @@ def copy_manual(root: Path, source: Path) -> None:
         text = (root / page).read_text(encoding="utf-8")
         text = _CODE_OR_LINK.sub(lambda link: relinked(page, link), text)  # noqa: B023
         (source / page).write_text(text, encoding="utf-8", newline="\n")
-
-
-def api() -> dict[str, list[tuple[str, str]]]:
-    """By module, the kind and name of each public class and function. Each stands under its first module only."""
-    seen, listed = set(), {}
-    for name in MODULES:
-        module = importlib.import_module(name)
-        own = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == name]
-        members = {key: getattr(module, key) for key in getattr(module, "__all__", own) if not key.startswith("_")}
-        new = {key: value for key, value in members.items() if callable(value) and value not in seen}
-        seen |= set(new.values())
-        listed[name] = [("class" if inspect.isclass(value) else "function", key) for key, value in new.items()]
-    return listed

@@ -3,7 +3,7 @@
 import json
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,9 @@ import jinja2
 
 from art_ext import __version__
 from art_ext.evaluation.tables.escaping import escape_markdown
-from report import columns, manual, wording
+from report import api, columns, flips, manual, wording
 from report.exhibits import Exhibit, FigureExhibit, markdown_table
 from report.store import ROOT
-from report.style import paper_style
 
 HERE = Path(__file__).parent
 BOOK = HERE / "book"
@@ -31,11 +30,18 @@ class Pages:
             keep_trailing_newline=True,
             trim_blocks=True,
         )
-        forms = (wording.count, wording.percent, wording.points, wording.digits, wording.listing)
+        forms: tuple[Callable[..., str], ...] = (
+            wording.count,
+            wording.percent,
+            wording.points,
+            wording.digits,
+            wording.listing,
+        )
+        forms += (wording.distortion, wording.ratio)
         self.templates.filters |= {form.__name__: form for form in forms} | {"text": escape_markdown}
         self.templates.globals |= {**facts, "networks": wording.NETWORKS, "estimate": wording.estimate}
         self.templates.globals |= {"points": wording.points, "version": __version__, "key": columns}
-        self.templates.globals |= {"api": manual.api, "manual_pages": manual.manual_pages(ROOT)}
+        self.templates.globals |= {"api": api.api(), "manual_pages": manual.manual_pages(ROOT)}
         self.templates.globals |= {"exhibits": list(exhibits.values()), "show": self._show, "downloads": _downloads}
         self.templates.globals["bibtex"] = (HERE / "references.bib").read_text(encoding="utf-8")
 
@@ -46,24 +52,29 @@ class Pages:
         """Make ``source`` a Jupyter Book that needs nothing outside it."""
         shutil.copytree(BOOK, source)
         shutil.copytree(figures, source / "figures", ignore=shutil.ignore_patterns("README.md"))
-        with paper_style():
-            for exhibit in self.exhibits.values():
-                if isinstance(exhibit, FigureExhibit) and exhibit.heavy:
-                    exhibit.save_png(source / "figures")
+        for exhibit in self.exhibits.values():
+            for photograph in exhibit.flips if isinstance(exhibit, FigureExhibit) else ():
+                photograph.save(source)
+        (source / "api").mkdir()
+        for module, members in api.api().items():
+            page = source / "api" / f"{module.replace('.', '-')}.md"
+            self._render("api_module.md", page, module=module, members=members, foreign_bases=api.FOREIGN_BASES)
         manual.copy_manual(ROOT, source)
         for page in [*BOOK.glob("*.md"), BOOK / "_toc.yml"]:
             self._render(page.name, source / page.name)
 
-    def _render(self, template: str, path: Path) -> None:
-        path.write_text(self.templates.get_template(template).render(), encoding="utf-8", newline="\n")
+    def _render(self, template: str, path: Path, **values: Any) -> None:
+        path.write_text(self.templates.get_template(template).render(values), encoding="utf-8", newline="\n")
 
     def _show(self, name: str) -> str:
         """An exhibit in MyST, under an anchor of its name, with its caption and links to its files."""
         exhibit = self.exhibits[name]
         number = re.match(r"fig(\d)-", name)
-        caption = (
-            f"{f'**Figure {number[1]}.** ' if number else ''}{escape_markdown(exhibit.caption)} ({_downloads(exhibit)})"
-        )
+        title, links = f"**Figure {number[1]}.** " if number else "", _downloads(exhibit)
+        caption = f"{title}{escape_markdown(exhibit.caption)} ({links})"
+        if isinstance(exhibit, FigureExhibit) and exhibit.flips:
+            template = self.templates.get_template("flips.md")
+            return template.render(exhibit=exhibit, title=title, links=links, magnification=flips.MAGNIFICATION)
         if isinstance(exhibit, FigureExhibit):
             # Without dark-light, the dark theme changes the picture's brightness and contrast.
             options = {"name": name, "width": "100%" if exhibit.is_wide else "420px", "class": "dark-light"}

@@ -19,8 +19,8 @@ FORMAT_VERSION = 1
 ROOT = Path(__file__).resolve().parents[1]
 COMMITTED = ROOT / "report" / "results"
 SIGNIFICANT_DIGITS = 6
-# The quietest attacks leave an SSIM within a millionth of 1.
-SSIM_DECIMALS = 10
+# The quietest attacks leave a similarity within a millionth of its best.
+SIMILARITY_DECIMALS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,8 +63,8 @@ def write(folder: Path, name: str, experiment: Experiment) -> None:
         return
     folder.mkdir(parents=True, exist_ok=True)
     records = experiment.records
-    for column in records.filter(like="ssim"):
-        records = records.assign(**{str(column): records[column].round(SSIM_DECIMALS).astype(object)})
+    for column in records.filter(regex="ssim|cvvdp"):
+        records = records.assign(**{str(column): records[column].round(SIMILARITY_DECIMALS).astype(object)})
     provenance = {"format_version": FORMAT_VERSION, "profile": experiment.profile, "shards": experiment.shards}
     with tempfile.TemporaryDirectory(dir=folder, prefix=".partial") as scratch:
         stem = Path(scratch, name)

@@ -8,8 +8,8 @@ import pandas as pd
 
 NETWORKS = {"normal": "undefended", "delta": "δ-trained", "stadv": "StAdv-trained", "stadv_delta": "δ+StAdv-trained"}
 METHODS = {
-    "paper": "paper's optimiser",
-    "search": "our search",
+    "paper": "Jordan et al.",
+    "search": "art_ext's search",
     "ssim": "least 1 - SSIM",
 }
 MISSING = "–"
@@ -35,6 +35,15 @@ def digits(value: float, significant: int = 3) -> str:
     if math.isinf(value):
         return "∞"
     return f"{Decimal(f'{value:.{significant - 1}e}'):f}"
+
+
+def distortion(value: float) -> str:
+    """As every table and sentence writes it."""
+    return digits(value, 2)
+
+
+def ratio(value: float) -> str:
+    return "∞" if math.isinf(value) else f"{value:.2f}"
 
 
 def estimate(row: pd.Series, column: str, form: Callable[[float], str] = digits) -> str:

@@ -1,8 +1,4 @@
-"""The paper's six threats, with flat ART parameters.
-
-A budget left out is the paper's, scaled to the images: `eps` is 8/255 of the pixel range, `flow_pixels`
-and `shift_pixels` are 2.5% of (side - 1), which is 0.775 at 32 px, and `degrees` is 7.5.
-"""
+"""The paper's six threats, with flat ART parameters."""
 
 from typing import Any
 
@@ -19,7 +15,15 @@ Budget = float | tuple[float, ...] | None
 
 
 class PaperThreatAttack(BudgetAttack):
-    """The stages whose budgets a subclass has as fields, in the paper's order: δ, flow, pose."""
+    """The stages whose budgets a subclass has as fields, in the paper's order: δ, flow, pose.
+
+    A budget that is left out is the paper's, scaled to the images.
+
+    :param eps: The most that a pixel may change, in the units of `x`. By default 8/255 of the pixel range.
+    :param flow_pixels: How far a pixel may move per axis. By default 2.5% of (side - 1), which is 0.775 at 32 px.
+    :param degrees: The largest rotation. By default 7.5.
+    :param shift_pixels: How far the image may move per axis. By default 2.5% of (side - 1), which is 0.775 at 32 px.
+    """
 
     def threat_for(self, x: Any) -> Threat:
         image_format, eps = inputs.format_of(inputs.as_array(x), self.estimator), None

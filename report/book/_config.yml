@@ -1,6 +1,6 @@
 title: Quantifying Perceptual Distortion of Adversarial Examples, reproduced
 author: The art_ext developers
-copyright: "2026"
+copyright: "2026-2027"
 only_build_toc_files: true
 
 execute:
@@ -15,7 +15,7 @@ parse:
 
 sphinx:
   extra_extensions: [sphinx.ext.autodoc, sphinx_proof, sphinxcontrib.katex]
-  local_extensions: {plain_docstrings: _ext}
+  local_extensions: {docstrings: _ext, labelled_cells: _ext, plain_notebooks: _ext}
   config:
     html_math_renderer: katex
     # Served from the site, so that formulas render offline.
@@ -24,6 +24,8 @@ sphinx:
     nb_execution_show_tb: true
     # The manual links to headings as GitHub names them.
     myst_heading_anchors: 6
+    # Each name has a heading instead.
+    toc_object_entries: false
     default_role: literal
     autodoc_inherit_docstrings: false
     autodoc_member_order: bysource

@@ -1,6 +1,20 @@
 format: jb-book
 root: index
 parts:
+  - caption: Using art_ext
+    chapters:
+      - file: tutorial
+      - file: {{ manual_pages[0] | tojson }}
+        title: Manual
+        sections:
+{% for page in manual_pages[1:] %}
+          - file: {{ page | tojson }}
+{% endfor %}
+      - file: api
+        sections:
+{% for module in api %}
+          - file: api/{{ module | replace(".", "-") }}
+{% endfor %}
   - caption: Report
     chapters:
       - file: theory
@@ -16,13 +30,3 @@ parts:
       - file: rebuilding
       - file: citing
       - file: columns
-  - caption: Manual
-    chapters:
-      - file: tutorial
-{% for page in manual_pages %}
-      - file: {{ page | tojson }}
-{% if loop.first %}
-        title: Overview
-{% endif %}
-{% endfor %}
-      - file: api

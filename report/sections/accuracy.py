@@ -36,10 +36,12 @@ def section(evidence: Evidence) -> Section:
         "Accuracy in per cent of four ResNet-32 networks (columns) by threat and attack (rows), with 95% Wilson "
         f"intervals, out of CIFAR-10 test images {span(search['image'])} or {span(paper['image'])}. "
         f"{captions.ACCURACY} Lower means a stronger attack. {captions.threats()} "
-        f"{captions.methods('search', 'paper')} {captions.defended(evidence.retrained)} {captions.RECONSTRUCTION}"
+        f"{captions.methods('search', 'paper')} {captions.defended(evidence.retrained)} "
+        f"{evidence.credit('accuracy', 'paper')} {captions.RECONSTRUCTION}"
     )
     gap = (tables["paper"]["accuracy"] - tables["subset"]["accuracy"]).drop(CLEAN, level="attack")
     pairs = paper.merge(subset, on=["network", "attack", "image"], suffixes=("_paper", "_search"))
+    reach = beyond_the_parts(search)
     facts = {
         **{name: table["accuracy"] for name, table in tables.items()},
         "images": span(search["image"]),
@@ -49,9 +51,10 @@ def section(evidence: Evidence) -> Section:
         "gap": gap,
         "only_search": (pairs["success_search"] & ~pairs["success_paper"]).sum(),
         "only_paper": (pairs["success_paper"] & ~pairs["success_search"]).sum(),
-        **beyond_the_parts(search),
+        **reach[["only_combination", "only_a_part"]].sum().to_dict(),
     }
-    return Section([TableExhibit("table-accuracy", caption, pd.DataFrame(rows), data, labels=3)], facts)
+    table = TableExhibit("table-accuracy", caption, pd.DataFrame(rows), data, labels=3)
+    return Section([table, _reach_table(reach, span(search["image"]), evidence)], facts)
 
 
 def accuracies(records: pd.DataFrame) -> pd.DataFrame:
@@ -66,12 +69,33 @@ def accuracies(records: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["network", "attack"])
 
 
-def beyond_the_parts(records: pd.DataFrame) -> dict[str, int]:
-    """Over all networks: the images that only δ+StAdv breaks, and those that only a part of it breaks."""
-    by_network = (outcomes(where(records, network=network)) for network in records["network"].unique())
-    broken = pd.concat(by_network).pivot(index=["network", "image"], columns="attack", values="broken")
-    by_a_part = broken[list(PARTS)].any(axis=1)
-    return {
-        "only_combination": int((broken[COMBINATION] & ~by_a_part).sum()),
-        "only_a_part": int((by_a_part & ~broken[COMBINATION]).sum()),
+def beyond_the_parts(records: pd.DataFrame) -> pd.DataFrame:
+    """By network, how many images δ+StAdv and its parts break."""
+    rows = []
+    for network, own in records.groupby("network", sort=False):
+        results = outcomes(own)
+        broken = results.pivot(index="image", columns="attack", values="broken")
+        both, by_a_part = broken[COMBINATION], broken[list(PARTS)].any(axis=1)
+        kinds = {"by_a_part": by_a_part, "broken": both, "only_combination": both & ~by_a_part}
+        kinds |= {"only_a_part": by_a_part & ~both, "correct": where(results, attack=COMBINATION)["correct"]}
+        rows.append({"network": network, **{kind: images.sum() for kind, images in kinds.items()}})
+    return pd.DataFrame(rows)
+
+
+def _reach_table(reach: pd.DataFrame, images: str, evidence: Evidence) -> TableExhibit:
+    titles = {
+        "correct": "Correct",
+        "by_a_part": "δ or StAdv",
+        "broken": COMBINATION,
+        "only_combination": f"Only {COMBINATION}",
+        "only_a_part": "Only a part",
     }
+    counts = reach.set_index("network").rename(index=NETWORKS)[list(titles)]
+    counts.loc["all four"] = counts.sum()
+    cells = counts.map(count).rename(columns=titles).rename_axis("Network").reset_index()
+    caption = (
+        f"What combining adds at a fixed budget. Correct counts the CIFAR-10 test images {images} that each ResNet-32 "
+        "gets right, and the other columns those of them that art_ext's default search breaks under the named threats. "
+        f"{captions.threats(affine=False)} {captions.defended(evidence.retrained)} {evidence.credit('accuracy')}"
+    )
+    return TableExhibit("table-combination-reach", caption, cells, reach)

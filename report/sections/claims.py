@@ -9,7 +9,7 @@ import pandas as pd
 from art_ext.models import NASNET
 from report.experiments.contrast import FLOW_PIXELS
 from report.experiments.lemmas import ROUNDING
-from report.wording import count, digits, percent
+from report.wording import count, distortion, percent
 
 HOLDS, CORRECTED, FAILS = "holds", "holds with a correction", "fails"
 # The supplement says "a large fraction" and gives no number.
@@ -20,13 +20,18 @@ UNSEEN = 0.01
 
 @dataclass(frozen=True)
 class Claim:
-    """``statement`` and ``measurement`` are plain text, and ``chapter`` is the page that shows it with its evidence."""
+    """In plain text.
+
+    :param table: The name of the table that holds the measurement's numbers.
+    :param correction: What must change for the claim to hold, where that is the verdict.
+    """
 
     key: str
-    chapter: str
+    table: str
     statement: str
     measurement: str
     verdict: str
+    correction: str = ""
 
 
 def verdict(as_printed: bool, corrected: bool = False) -> str:
@@ -43,7 +48,7 @@ def on_theory(found: Mapping[str, Any]) -> list[Claim]:
     return [
         Claim(
             "lemma1",
-            "theory",
+            "table-lemmas",
             "Lemma 1: a flowed pixel is the bilinear mix of its quadrant.",
             f"On {count(found['images'])} images, the formula and our flow differ by at most "
             f"{found['lemma1_error']:.0e} levels.",
@@ -51,28 +56,29 @@ def on_theory(found: Mapping[str, Any]) -> list[Claim]:
         ),
         Claim(
             "lemma2",
-            "theory",
+            "table-lemmas",
             "Lemma 2: at a low-contrast pixel, an addition goes further than any flow.",
             f"{count(found['lemma2_violations'])} exceptions among {count(found['low'])} such pixels.",
             verdict(found["lemma2_violations"] == 0),
         ),
         Claim(
             "lemma3",
-            "theory",
+            "table-lemmas",
             "Lemma 3: at a high-contrast pixel, a flow goes further than any addition.",
-            f"{count(found['lemma3_violations'])} exceptions among {count(found['high'])} such pixels, once the "
-            "flow's limit is read as ε instead of the printed δ.",
+            f"{count(found['lemma3_violations'])} exceptions among {count(found['high'])} such pixels.",
             verdict(False, corrected=found["lemma3_violations"] == 0),
+            "The flow's limit is ε, where the supplement prints δ.",
         ),
         Claim(
             "theorem1",
-            "theory",
+            "table-lemmas",
             "Theorem 1: given both kinds of pixel, the combination reaches an image that neither part does.",
             f"Such an image was built for {count(found['witnessed'])} of the {count(found['meets_conditions'])} images "
-            f"that qualify at ε = {found['pixels']} px. The printed ≥ must be >: at ε = {found['tie_pixels']} px, "
+            f"that qualify at ε = {found['pixels']} px. At ε = {found['tie_pixels']} px, "
             f"where equality can occur, no flow goes beyond δ at {count(found['ties_within_delta'])} of "
             f"{count(found['ties'])} pixels with equality.",
             verdict(witnessed and found["ties_within_delta"] == 0, corrected=witnessed),
+            "High contrast must be strictly above δ/ε: the printed ≥ must be >.",
         ),
     ]
 
@@ -83,7 +89,7 @@ def on_contrast(found: Mapping[str, Any]) -> list[Claim]:
     return [
         Claim(
             "coverage",
-            "contrast",
+            "table-contrast",
             "A large share of each image's pixels meets one of the two conditions.",
             f"At least {percent(least)} in each of {count(readings['images'].max())} images, under every reading. "
             f"The supplement gives no threshold, and we take {LARGE_SHARE:.0%} as large.",
@@ -91,13 +97,14 @@ def on_contrast(found: Mapping[str, Any]) -> list[Claim]:
         ),
         Claim(
             "both_kinds",
-            "contrast",
+            "table-contrast",
             "Every image has both kinds of pixel (said of a random sample).",
             f"With the printed ≥, {count(lacking.min())} of {count(readings['images'].max())} test images lack a kind "
             f"under the most favourable reading, and {count(lacking.max())} under the least. So do "
             f"{count(found['sample_lacking'])} of our sample of {found['sample_size']}, in the blue channel at "
             f"ε = {FLOW_PIXELS} px.",
             verdict(lacking.max() == 0, corrected=lacking.min() == 0),
+            "It holds under the most favourable reading only.",
         ),
     ]
 
@@ -110,7 +117,7 @@ def on_attacks(facts: Mapping[str, Any], imagenet_model: str) -> list[Claim]:
     return [
         Claim(
             "larger_set",
-            "accuracy",
+            "table-combination-reach",
             "The combination finds adversarial images beyond the reach of each part.",
             f"Over the four networks, δ+StAdv breaks {count(accuracy['only_combination'])} images that resist both "
             f"parts, and misses {count(accuracy['only_a_part'])} that a part breaks.",
@@ -118,7 +125,7 @@ def on_attacks(facts: Mapping[str, Any], imagenet_model: str) -> list[Claim]:
         ),
         Claim(
             "cifar10",
-            "galleries",
+            "table-gallery-successes",
             "Figures 4 to 6: each threat has successes against the undefended, δ-trained and δ+StAdv-trained networks.",
             f"The paper's optimiser breaks from {cifar10.min()} to {cifar10.max()} of {galleries['cifar10_samples']} "
             "sample images, by network and threat.",
@@ -126,7 +133,7 @@ def on_attacks(facts: Mapping[str, Any], imagenet_model: str) -> list[Claim]:
         ),
         Claim(
             "imagenet",
-            "galleries",
+            "table-gallery-successes",
             "Figures 7 and 8: each threat has successes against an undefended ImageNet network.",
             f"The paper's optimiser breaks from {imagenet.min()} to {imagenet.max()} of the "
             f"{galleries['imagenet_correct']} photographs that {imagenet_model} gets right, by threat.{stand_in}",
@@ -142,11 +149,12 @@ def on_visibility(medians: pd.Series) -> Claim:
     paper, least = by_method["paper"], by_method.get("ssim", by_method["search"])
     return Claim(
         "imperceptible",
-        "distortion",
+        "table-distortion-imagenet",
         "Changes that nobody can perceive suffice to fool an undefended ImageNet network.",
         f"No person was asked: we take a median 1 - SSIM under {UNSEEN} as imperceptible. Over the {len(least)} "
-        f"threats with a δ or a flow, the least visible attack has {digits(least.min(), 2)} to "
-        f"{digits(least.max(), 2)}. The paper's optimiser has {digits(paper.min(), 2)} to {digits(paper.max(), 2)}, "
+        f"threats with a δ or a flow, the least visible attack has {distortion(least.min())} to "
+        f"{distortion(least.max())}. The paper's optimiser has {distortion(paper.min())} to {distortion(paper.max())}, "
         f"and is under the threshold for {(paper < UNSEEN).sum()} of them.",
         verdict((paper < UNSEEN).all(), corrected=(least < UNSEEN).all()),
+        "The attack must minimise a perceptual metric. At the default settings of the authors' library, it is visible.",
     )

@@ -5,6 +5,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy.stats import hypergeom
 
+from report import captions
 from report.evidence import Evidence, where
 from report.exhibits import FigureExhibit, Section, TableExhibit
 from report.experiments.contrast import DELTA_LEVELS, FLOW_PIXELS, LITERAL_FLOW
@@ -38,7 +39,10 @@ def section(evidence: Evidence) -> Section:
         "sample_low": sample["low"].median() / PIXELS,
         "sample_high": sample["high"].median() / PIXELS,
     }
-    return Section([_figure(evidence.experiments["contrast"].pictures, sample), _table(readings)], facts)
+    return Section(
+        [_figure(evidence.experiments["contrast"].pictures, sample), _table(readings, evidence.credit("contrast"))],
+        facts,
+    )
 
 
 def tally(counts: pd.DataFrame) -> pd.DataFrame:
@@ -89,7 +93,7 @@ def _figure(pictures: dict[str, np.ndarray], sample: pd.DataFrame) -> FigureExhi
         "Left: an ImageNet photograph and, in white, the pixels of its blue channel that meet the low- and the "
         f"high-contrast condition. Right: the share of such pixels in the blue channel of {len(sample)} CIFAR-10 "
         f"test images drawn at random, of which {lacking.sum()} lack one kind. {CONDITIONS} Here δ is "
-        f"{DELTA_LEVELS} levels of 255 and ε is {FLOW_PIXELS} px."
+        f"{DELTA_LEVELS} levels of 255 and ε is {FLOW_PIXELS} px. {captions.REDRAWN}"
     )
     alt = (
         "A photograph, two black and white masks of its flat areas and of its edges, and a scatter plot of CIFAR-10 "
@@ -99,7 +103,7 @@ def _figure(pictures: dict[str, np.ndarray], sample: pd.DataFrame) -> FigureExhi
     return FigureExhibit("fig3-contrast", caption, figure, data, alt=alt)
 
 
-def _table(readings: pd.DataFrame) -> TableExhibit:
+def _table(readings: pd.DataFrame, credit: str) -> TableExhibit:
     data = readings.reset_index()
     cells = pd.DataFrame(
         {
@@ -115,9 +119,9 @@ def _table(readings: pd.DataFrame) -> TableExhibit:
     )
     caption = (
         f"How many of {count(data['images'].max())} CIFAR-10 test images have no low-contrast pixel, no high-contrast "
-        "pixel, or lack either kind. The next two columns count again, with the ≥ of the printed theorem and with the "
-        "exact interval that a flow reaches. The last gives the least share of an image's pixels that meet a "
+        "pixel, or lack either kind. The next two columns count again, with the ≥ that Jordan et al. print and with "
+        "the exact interval that a flow reaches. The last gives the least share of an image's pixels that meet a "
         f"condition. {CONDITIONS} δ is {DELTA_LEVELS} levels of 255. Each row is a reading of ε, in the blue channel "
-        "or in any."
+        f"or in any. {credit}"
     )
     return TableExhibit("table-contrast", caption, cells, data, labels=2)

@@ -30,11 +30,14 @@ def section(evidence: Evidence) -> Section:
         }
     )
     caption = (
-        "Our version of the paper's optimiser beside the authors' library, mister_ed, with the same settings, on "
-        f"ResNet-32 networks and CIFAR-10 test images {span(records['image'])} as one batch. Cells read ours / the "
+        "art_ext's version of the optimiser of Jordan et al. beside their library, mister_ed, with the same "
+        "settings, on "
+        f"ResNet-32 networks and CIFAR-10 test images {span(records['image'])} as one batch. Cells read art_ext's / "
+        "the "
         "library's. Correct counts the images that are right when clean, and Broken those of them that the attack "
-        "makes wrong. Medians are over the images that both break, and Ratio is ours over the library's. "
-        f"{captions.threats(affine=False)} {captions.SSIM} {captions.defended(evidence.retrained)}"
+        "makes wrong. Medians are over the images that both break, and Ratio is the first over the second. "
+        f"{captions.threats(affine=False)} {captions.SSIM} {captions.defended(evidence.retrained)} "
+        f"{evidence.credit('library')}"
     )
     facts = {
         "library": data,

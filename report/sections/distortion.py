@@ -11,7 +11,7 @@ from report.evidence import Evidence, where
 from report.exhibits import Exhibit, FigureExhibit, Section, TableExhibit
 from report.experiments.plan import COMBINATION, FOCUS_NETWORK, THREATS
 from report.style import PAGE_WIDTH
-from report.wording import METHODS, NETWORKS, count, digits, estimate, listing, span
+from report.wording import METHODS, NETWORKS, count, digits, distortion, estimate, listing, span
 
 TABLE_NAMES = {
     "normal": "table-distortion-undefended",
@@ -32,16 +32,18 @@ def section(evidence: Evidence) -> Section:
     records = pd.concat([paper, search[search["image"].isin(paper["image"])], evidence.records("least_visible")])
     photos = evidence.records("photos")
     cifar10, imagenet = _summaries(records), _summaries(photos)
-    exhibits: list[Exhibit] = [_figure(where(records, network=FOCUS_NETWORK))]
+    credit = evidence.credit("paper", "accuracy", "least_visible")
+    exhibits: list[Exhibit] = [_figure(where(records, network=FOCUS_NETWORK), credit)]
     for network, name in TABLE_NAMES.items():
         subject = f"the {NETWORKS[network]} ResNet-32, on CIFAR-10 test images {span(paper['image'])}"
         subject += _correct(where(paper, network=network))
         subject += "" if network == "normal" else f" {captions.defended(evidence.retrained)}"
-        exhibits.append(_table(name, subject, where(cifar10, network=network)))
+        exhibits.append(_table(name, subject, where(cifar10, network=network), credit))
     least = where(photos, method="ssim")
     subject = f"{evidence.photos_model}, on the first {photos['image'].nunique()} {captions.PHOTOS}{_correct(photos)}"
     subject += f" The least visible attack takes the first {least['image'].nunique()}{_correct(least)}"
-    exhibits.append(_table("table-distortion-imagenet", subject, imagenet, captions.IMAGENET_SIDE))
+    credit = evidence.credit("photos")
+    exhibits.append(_table("table-distortion-imagenet", subject, imagenet, credit, captions.IMAGENET_SIDE))
     facts = {
         "cifar10": cifar10.set_index(["network", "attack", "method"]).sort_index(),
         "imagenet": imagenet.set_index(["attack", "method"]).sort_index(),
@@ -80,18 +82,15 @@ def _summaries(records: pd.DataFrame) -> pd.DataFrame:
     return table[["network", "attack", "method", "images", "count", *measures]]
 
 
-def _table(name: str, subject: str, data: pd.DataFrame, side: int = captions.CIFAR10_SIDE) -> TableExhibit:
-    def thousandths(value: float) -> str:
-        return digits(1000 * value)
-
+def _table(name: str, subject: str, data: pd.DataFrame, credit: str, side: int = captions.CIFAR10_SIDE) -> TableExhibit:
     rows = [
         {
             "Threat": row["attack"],
             "Attack": METHODS[row["method"]],
             "Broken": count(row["count"]),
-            "LPIPS (VGG) × 1000": estimate(row, "lpips_vgg_median", thousandths),
-            "(1 - SSIM) × 1000": estimate(row, "one_minus_ssim_median", thousandths),
-            **({"Same, authors'": thousandths(row[AUTHORS])} if AUTHORS in data else {}),
+            "LPIPS (VGG)": estimate(row, "lpips_vgg_median", distortion),
+            "1 - SSIM": estimate(row, "one_minus_ssim_median", distortion),
+            **({"Their form": distortion(row[AUTHORS])} if AUTHORS in data else {}),
             "L2": digits(row["l2_median"]),
             "L∞": digits(255 * row["linf_median"]),
         }
@@ -101,12 +100,12 @@ def _table(name: str, subject: str, data: pd.DataFrame, side: int = captions.CIF
     authors = f"{captions.AUTHORS_SSIM} " * (AUTHORS in data)
     caption = (
         f"Distortion of successful attacks on {subject} {MEDIANS} {captions.SSIM} {authors}"
-        f"{captions.LPIPS} {captions.threats(side)} {captions.methods(*methods)} {captions.RECONSTRUCTION}"
+        f"{captions.LPIPS} {captions.threats(side)} {captions.methods(*methods)} {credit} {captions.RECONSTRUCTION}"
     )
     return TableExhibit(name, caption, pd.DataFrame(rows), data, labels=2)
 
 
-def _figure(records: pd.DataFrame) -> FigureExhibit:
+def _figure(records: pd.DataFrame, credit: str) -> FigureExhibit:
     methods = ("paper", "search", "ssim")
     figure = Figure(figsize=(PAGE_WIDTH, 3.9), layout="constrained")
     for axes, method in zip(figure.subplots(len(methods), sharex=True), methods, strict=True):
@@ -117,7 +116,7 @@ def _figure(records: pd.DataFrame) -> FigureExhibit:
         f"1 - SSIM of the n successful attacks on the {NETWORKS[FOCUS_NETWORK]} ResNet-32, among CIFAR-10 test images "
         f"{span(records['image'])}. Boxes span the quartiles, and whiskers the 5th to the 95th percentile. "
         f"Each panel is an attack and each row a threat. {captions.SSIM} {captions.threats()} "
-        f"{captions.methods('paper', 'search', 'least')}"
+        f"{captions.methods('paper', 'search', 'least')} {credit}"
     )
     shown = records[records["method"].isin(methods) & records["success"]].dropna(subset="ssim")
     data = shown[["method", "attack", "image"]].assign(one_minus_ssim=1 - shown["ssim"])
@@ -125,6 +124,6 @@ def _figure(records: pd.DataFrame) -> FigureExhibit:
     medians = data[data["attack"] == COMBINATION].groupby("method")["one_minus_ssim"].median()
     alt = (
         "Three panels of box plots of 1 - SSIM on a logarithmic axis, with a box for each threat. Under δ+StAdv the "
-        f"median is {listing(f'{digits(medians[method], 2)} for {METHODS[method]}' for method in methods)}."
+        f"median is {listing(f'{distortion(medians[method])} for {METHODS[method]}' for method in methods)}."
     )
     return FigureExhibit("distortion-by-threat", caption, figure, data, alt=alt)

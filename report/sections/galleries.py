@@ -1,6 +1,7 @@
 """Figures 4 to 8: attacked sample images and their differences."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,22 +11,22 @@ from art_ext import plots
 from art_ext.data import CIFAR10_CLASSES, imagenet_classes
 from art_ext.evaluation.records import outcomes
 from art_ext.models import NASNET
-from report import captions
+from report import captions, flips
 from report.evidence import Evidence, where
 from report.exhibits import Exhibit, FigureExhibit, Section, TableExhibit
 from report.experiments.attacks import picture_key
 from report.experiments.plan import GALLERY_NETWORKS, IMAGENET_GALLERY_THREATS, THREATS
 from report.store import Experiment
 from report.style import PAGE_WIDTH
-from report.wording import NETWORKS, listing
+from report.wording import METHODS, NETWORKS, listing
 
 CIFAR10_NAMES = ("fig4-cifar10-undefended", "fig5-cifar10-delta-trained", "fig6-cifar10-delta-stadv-trained")
 IMAGENET_NAMES = ("fig7-imagenet", "fig8-imagenet-continued")
 CIFAR10_COLUMNS, IMAGENET_COLUMNS = 12, 2
-CIFAR10_MAGNIFICATION, IMAGENET_MAGNIFICATION = 5, 10
+CIFAR10_MAGNIFICATION, IMAGENET_MAGNIFICATION = 5, flips.MAGNIFICATION
 LEGEND = (
-    "Labels are the network's predictions. Where our version of the paper's optimiser failed, an asterisk marks an "
-    "image from our search instead. A frame and a cross mark a failed attack. The images were chosen for their "
+    "Labels are the network's predictions. Where the optimiser of Jordan et al. failed, an asterisk marks an "
+    "image from art_ext's search instead. A frame and a cross mark a failed attack. The images were chosen for their "
     "successes, so they do not show success rates."
 )
 
@@ -34,45 +35,66 @@ def section(evidence: Evidence) -> Section:
     exhibits: list[Exhibit] = []
     cifar10, imagenet = evidence.experiments["gallery"], evidence.experiments["imagenet"]
     defended = captions.defended(evidence.retrained)
-    stand_in = "" if evidence.imagenet_model == NASNET else ", in place of the paper's NASNet-A Mobile"
+    stand_in = "" if evidence.imagenet_model == NASNET else ", in place of the NASNet-A Mobile of Jordan et al"
     for name, network in zip(CIFAR10_NAMES, GALLERY_NETWORKS, strict=True):
         cells = shown_cells(where(cifar10.records, network=network), THREATS)
         caption = (
             f"CIFAR-10 test images against the {NETWORKS[network]} ResNet-32. Top: the originals and a row per threat. "
             f"Bottom: the differences, magnified {CIFAR10_MAGNIFICATION} times around mid-grey. Each column is one "
-            f"image, attacked by the paper's optimiser. {captions.threats()}"
+            f"image, attacked by art_ext's version of the optimiser of Jordan et al. {captions.threats()}"
         )
         caption += "" if network == "normal" else f" {defended}"
+        caption += f" {LEGEND} {evidence.credit('gallery')}"
         images = ranking(cells)[:CIFAR10_COLUMNS]
         exhibits.append(_gallery(name, caption, cifar10, cells, images, CIFAR10_CLASSES, magnify=CIFAR10_MAGNIFICATION))
 
     cells = shown_cells(imagenet.records, IMAGENET_GALLERY_THREATS)
-    ranked = ranking(cells)[: IMAGENET_COLUMNS * len(IMAGENET_NAMES)]
-    for name, images in zip(IMAGENET_NAMES, np.array_split(ranked, len(IMAGENET_NAMES)), strict=True):
+    ranked, figures = ranking(cells), len(IMAGENET_NAMES)
+    # The repository has room for a few photographs in print, and the book shows the rest too.
+    printed, rest = (np.array_split(part, figures) for part in np.split(ranked, [IMAGENET_COLUMNS * figures]))
+    for name, images, further in zip(IMAGENET_NAMES, printed, rest, strict=True):
         caption = (
             f"ImageNet photographs against the undefended {evidence.imagenet_model}{stand_in}. Left: the originals "
             f"and a row per threat. Right: the differences, magnified {IMAGENET_MAGNIFICATION} times around mid-grey. "
-            "Each photograph has a column for the paper's optimiser, and beside it one for the least visible attack, "
-            f"which minimises 1 - SSIM. {captions.SSIM} {captions.threats(captions.IMAGENET_SIDE)}"
+            "Each photograph has a column for art_ext's version of the optimiser of Jordan et al., and beside it one "
+            f"for the least visible attack, which minimises 1 - SSIM. {captions.SSIM} "
+            f"{captions.threats(captions.IMAGENET_SIDE)} {LEGEND} {evidence.credit('imagenet')}"
         )
         options = {"magnify": IMAGENET_MAGNIFICATION, "side_by_side": True}
-        exhibits.append(_gallery(name, caption, imagenet, cells, images, imagenet_classes(), heavy=True, **options))
+        grid = _gallery(name, caption, imagenet, cells, images, imagenet_classes(), **options)
+        exhibits.append(replace(grid, flips=[_photograph(imagenet, cells, image) for image in (*images, *further)]))
 
     photos = where(evidence.records("photos"), method="paper")
     facts = {
         "cifar10_samples": cifar10.records["image"].nunique(),
         "cifar10_columns": CIFAR10_COLUMNS,
         "imagenet_samples": imagenet.records["image"].nunique(),
-        "imagenet_shown": len(ranked),
+        "imagenet_printed": sum(map(len, printed)),
         "cifar10_broken": _broken(where(cifar10.records, method="paper")),
         "imagenet_broken": _broken(photos).loc[evidence.photos_model],
         "imagenet_correct": outcomes(where(photos, attack=THREATS[0]))["correct"].sum(),
         "imagenet_threats": list(IMAGENET_GALLERY_THREATS),
     }
-    return Section([*exhibits, _successes(pd.concat([cifar10.records, photos]), defended)], facts)
+    legend = f"{defended} {evidence.credit('gallery', 'photos')}"
+    return Section([*exhibits, _successes(pd.concat([cifar10.records, photos]), legend)], facts)
 
 
-def _successes(records: pd.DataFrame, defended: str) -> TableExhibit:
+def _photograph(experiment: Experiment, cells: pd.DataFrame, image: int) -> flips.Photograph:
+    classes, network, records = imagenet_classes(), cells["network"].iloc[0], experiment.records
+    place = np.searchsorted(np.unique(records["image"]), image)
+    rows = where(pd.concat([cells, where(records, method="ssim")]), image=image)
+    rows = rows.sort_values("attack", key=lambda names: names.map(THREATS.index), kind="stable")
+    tiles = []
+    for _, row in rows.iterrows():
+        change = experiment.pictures[picture_key(network, row["attack"] + "/ssim" * (row["method"] == "ssim"))][place]
+        tiles.append(
+            flips.Tile(row["attack"], METHODS[row["method"]], classes[row["prediction"]], row["success"], change)
+        )
+    original = experiment.pictures[picture_key(network, "original")][place]
+    return flips.Photograph(image, classes[rows["clean_prediction"].iloc[0]], original, tiles)
+
+
+def _successes(records: pd.DataFrame, legend: str) -> TableExhibit:
     records = where(records, method="paper")
     correct = records["clean_prediction"] == records["label"]
     data = (
@@ -91,11 +113,11 @@ def _successes(records: pd.DataFrame, defended: str) -> TableExhibit:
         for network, own in data.groupby("network", sort=False)
     ]
     caption = (
-        "Successes of our version of the paper's optimiser against the networks of Figures 4 to 8. The first rows "
+        "Successes of art_ext's version of the optimiser of Jordan et al. The first rows "
         f"are ResNet-32 networks on CIFAR-10's first test images, and the last is on {captions.PHOTOS}. Correct counts "
         "the images that are right "
         f"when clean, and each threat's column those of them that it breaks. {captions.threats()} On ImageNet, flow "
-        f"and shift may reach {captions.flow_pixels(captions.IMAGENET_SIDE)} px. {defended}"
+        f"and shift may reach {captions.flow_pixels(captions.IMAGENET_SIDE)} px. {legend}"
     )
     return TableExhibit("table-gallery-successes", caption, pd.DataFrame(rows), data)
 
@@ -134,14 +156,15 @@ def _gallery(
     cells: pd.DataFrame,
     images: np.ndarray,
     classes: Sequence[str],
-    heavy: bool = False,
     **options: Any,
 ) -> FigureExhibit:
     network = cells["network"].iloc[0]
     places = np.searchsorted(np.unique(experiment.records["image"]), images)
     least = where(experiment.records, method="ssim")
     # For each attack that gets a column: its records, the ending of its pictures' keys, and its label.
-    sources = [(cells, "", " (paper's)"), (least, "/ssim", " (least visible)")] if len(least) else [(cells, "", "")]
+    sources = (
+        [(cells, "", " (Jordan et al.)"), (least, "/ssim", " (least visible)")] if len(least) else [(cells, "", "")]
+    )
     originals = experiment.pictures[picture_key(network, "original")][places].repeat(len(sources), 0)
     rows, changes = {}, {}
     for threat in cells["attack"].unique():
@@ -170,4 +193,4 @@ def _gallery(
         f"that are misclassified number {successes}."
     )
     data = pd.concat(rows.values()).reset_index()
-    return FigureExhibit(name, f"{caption} {LEGEND}", figure, data, alt=alt, heavy=heavy)
+    return FigureExhibit(name, caption, figure, data, alt=alt)

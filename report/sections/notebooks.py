@@ -34,13 +34,13 @@ def section(evidence: Evidence) -> Section:
         for (network, method), own in data.groupby(["trained_against", "method"], sort=False)
     ]
     caption = (
-        "Accuracy in per cent, clean and under three threats. A notebook output was left in the named commit of the "
-        "authors' library, mister_ed. It is not a number from the paper, and is for the authors' own attack on an "
-        "unpublished network. The other rows are our runs on different networks, with 95% Wilson intervals, on "
-        f"CIFAR-10 test images {span(records['paper']['image'])} for the paper's optimiser and "
-        f"{span(records['search']['image'])} for our search. The rest of this caption describes our runs. "
+        "Accuracy in per cent, clean and under three threats. A notebook output was left in the named commit of "
+        "mister_ed, the library of Jordan et al. It is not a number that they published, and is for their own attack "
+        "on an unpublished network. The other rows are art_ext's runs on different networks, with 95% Wilson "
+        f"intervals, on CIFAR-10 test images {span(records['paper']['image'])} for their optimiser and "
+        f"{span(records['search']['image'])} for the search. The rest of this caption describes those runs. "
         f"{captions.threats(affine=False)} {captions.methods('paper', 'search')} "
-        f"{captions.defended(evidence.retrained)}"
+        f"{captions.defended(evidence.retrained)} {evidence.credit('paper', 'accuracy')}"
     )
     by_row = data.pivot(index=["method", "trained_against"], columns="attack", values="accuracy")
     facts = {

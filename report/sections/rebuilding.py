@@ -9,7 +9,7 @@ from report.exhibits import Section, markdown_table
 from report.experiments.attacks import PASS_COLUMNS
 from report.experiments.plan import PROFILES, plan
 from report.store import Experiment
-from report.wording import count, digits
+from report.wording import count, digits, listing
 
 
 def section(evidence: Evidence) -> Section:
@@ -18,21 +18,20 @@ def section(evidence: Evidence) -> Section:
         {
             "Experiment": costs.index,
             "Device": costs["device"],
-            "Gradient passes": costs["gradient_passes"].map(count),
-            "Forward passes": costs["forward_passes"].map(count),
+            "art_ext": [listing(sorted(evidence.versions(name))) for name in costs.index],
+            "Passes": costs["passes"].map(count),
             "Minutes": (costs["seconds"] / 60).map("{:.1f}".format),
         }
     )
     scaled = {
-        profile: costs[[*PASS_COLUMNS, "seconds"]].mul(_scale(evidence, profile), axis=0).sum() for profile in PROFILES
+        profile: costs[["passes", "seconds"]].mul(_scale(evidence, profile), axis=0).sum() for profile in PROFILES
     }
     profiles = pd.DataFrame(
         {
             "Profile": name,
             "Accuracy images": count(len(PROFILES[name].accuracy)),
             "Compared images": count(len(PROFILES[name].compared)),
-            "Gradient passes (millions)": digits(total["gradient_passes"] / 1e6, 2),
-            "Forward passes (millions)": digits(total["forward_passes"] / 1e6, 2),
+            "Passes (millions)": digits(total["passes"] / 1e6, 2),
             "Hours": digits(total["seconds"] / 3600, 2),
         }
         for name, total in scaled.items()
@@ -43,9 +42,7 @@ def section(evidence: Evidence) -> Section:
         "costs": markdown_table(cells),
         "profiles": markdown_table(profiles),
         "machines": markdown_table(machines.value_counts(sort=False).reset_index(name="Shards")),
-        "warned": [
-            name for own in evidence.experiments.values() for name, s in own.shards.items() if s.get("warnings")
-        ],
+        "warned": _warnings(evidence),
         "shards": len(shards),
     }
     return Section([], facts)
@@ -53,11 +50,19 @@ def section(evidence: Evidence) -> Section:
 
 def _cost(experiment: Experiment) -> dict[str, object]:
     shards = experiment.shards.values()
+    gradients, forwards = experiment.records.reindex(columns=PASS_COLUMNS).sum()
     return {
         "device": ", ".join(dict.fromkeys(shard["device"].partition(" (")[0] for shard in shards)),
         "seconds": sum(shard["seconds"] for shard in shards),
-        **experiment.records.reindex(columns=PASS_COLUMNS).sum().to_dict(),
+        # Beside AutoAttack, passes are counted from outside, for a whole shard.
+        "passes": 2 * gradients + forwards + sum(shard.get("passes", 0) for shard in shards),
     }
+
+
+def _warnings(evidence: Evidence) -> dict[str, list[str]]:
+    """The texts, by shard."""
+    shards = {name: shard for own in evidence.experiments.values() for name, shard in own.shards.items()}
+    return {name: shard["warnings"] for name, shard in shards.items() if shard.get("warnings")}
 
 
 def _scale(evidence: Evidence, profile: str) -> pd.Series:

@@ -2,15 +2,18 @@
 
 from itertools import product
 
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
+from report import captions
 from report.evidence import Evidence
-from report.exhibits import FigureExhibit, Section
+from report.exhibits import FigureExhibit, Section, TableExhibit
 from report.experiments.contrast import DELTA_LEVELS, FLOW_PIXELS
-from report.experiments.lemmas import TIE_PIXELS
+from report.experiments.lemmas import ROUNDING, TIE_PIXELS
 from report.style import BLUE, COLUMN_WIDTH, GREEN, GREY, ORANGE, RED
+from report.wording import count, span
 
 
 def section(evidence: Evidence) -> Section:
@@ -26,7 +29,36 @@ def section(evidence: Evidence) -> Section:
         "printed_factor": 2 * FLOW_PIXELS,
         "tight_factor": 2 * FLOW_PIXELS - FLOW_PIXELS**2,
     }
-    return Section([_quadrants(), _one_quadrant()], facts)
+    return Section([_quadrants(), _one_quadrant(), _table(checks, evidence)], facts)
+
+
+def _table(checks: pd.DataFrame, evidence: Evidence) -> TableExhibit:
+    total = checks.sum()
+    rows = [
+        ("Lemma 1", "images", FLOW_PIXELS, len(checks), (checks["lemma1_error"] >= ROUNDING).sum()),
+        ("Lemma 2", "low-contrast pixels", FLOW_PIXELS, total["low"], total["lemma2_violations"]),
+        ("Lemma 3, corrected", "high-contrast pixels", FLOW_PIXELS, total["high"], total["lemma3_violations"]),
+        (
+            "Theorem 1, corrected",
+            "images with both kinds",
+            FLOW_PIXELS,
+            total["meets_conditions"],
+            total["meets_conditions"] - total["witnessed"],
+        ),
+        ("Theorem 1, as printed", "pixels with equality", TIE_PIXELS, total["ties"], total["ties_within_delta"]),
+    ]
+    data = pd.DataFrame(rows, columns=["statement", "checked_on", "flow_pixels", "cases", "exceptions"])
+    data = data.astype({"cases": int, "exceptions": int})
+    cells = data.assign(cases=data["cases"].map(count), exceptions=data["exceptions"].map(count)).astype(str)
+    cells.columns = ["Statement", "Checked on", "ε (px)", "Cases", "Exceptions"]
+    caption = (
+        f"The lemmas and the theorem of Jordan et al., checked on CIFAR-10 test images {span(checks['image'])}, per "
+        f"channel. The addition is at most δ = {DELTA_LEVELS} levels of 255, and the flow at most ε per axis. No "
+        "network takes part: a flow's reach is computed exactly, at the nine offsets where its extremes lie. Lemma 1 "
+        f"is compared at random offsets, and is off by at most {checks['lemma1_error'].max():.0e} levels. "
+        f"{evidence.credit('lemmas')}"
+    )
+    return TableExhibit("table-lemmas", caption, cells, data, labels=2)
 
 
 def _canvas(height: float, low: float, high: float) -> tuple[Figure, Axes]:
@@ -55,7 +87,8 @@ def _quadrants() -> FigureExhibit:
     return FigureExhibit(
         "fig1-quadrants",
         "The four quadrants, I to IV, around an interior reference pixel (orange). The first index counts "
-        "columns and the second rows. A pixel on the border has two quadrants, and a corner has one.",
+        "columns and the second rows. A pixel on the border has two quadrants, and a corner has one. "
+        f"{captions.REDRAWN}",
         figure,
         alt="A grid of three by three pixels. The four squares that meet at the centre pixel are numbered I to IV, "
         "anticlockwise from the top right.",
@@ -85,7 +118,7 @@ def _one_quadrant() -> FigureExhibit:
         "fig2-flow-in-a-quadrant",
         "One quadrant, with its corners relabelled from the reference pixel (orange). A flow replaces the "
         "reference by the bilinear sample at the black dot, a horizontal and a vertical step away. "
-        "The shaded square holds the positions that a budget of ε allows.",
+        f"The shaded square holds the positions that a budget of ε allows. {captions.REDRAWN}",
         figure,
         alt="A square with a pixel at each corner. From the bottom left pixel, one arrow runs right and a second runs "
         "up to a dot inside a smaller, shaded square.",

@@ -18,7 +18,7 @@ def section(evidence: Evidence) -> Section:
     budgets = evidence.records("budgets")
     grid = _grid(budgets)
     facts = {"grid": grid.pivot(index="delta_levels", columns="flow_pixels", values="accuracy")}
-    return Section([_heat_map(grid, span(budgets["image"]))], facts)
+    return Section([_heat_map(grid, span(budgets["image"]), evidence.credit("budgets"))], facts)
 
 
 def _grid(records: pd.DataFrame) -> pd.DataFrame:
@@ -31,7 +31,7 @@ def _grid(records: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def _heat_map(grid: pd.DataFrame, images: str) -> FigureExhibit:
+def _heat_map(grid: pd.DataFrame, images: str, credit: str) -> FigureExhibit:
     figure = Figure(figsize=(COLUMN_WIDTH, 2.6), layout="constrained")
     axes = figure.subplots()
     table = 100 * grid.pivot(index="delta_levels", columns="flow_pixels", values="accuracy")
@@ -42,10 +42,10 @@ def _heat_map(grid: pd.DataFrame, images: str) -> FigureExhibit:
     axes.set(xlabel="Flow budget (px)", ylabel="δ budget (levels of 255)")
     axes.tick_params(length=0, labelrotation=0)
     caption = (
-        f"Accuracy of the {NETWORKS[FOCUS_NETWORK]} ResNet-32 under our δ+StAdv search, by budget, on CIFAR-10 test "
-        f"images {images}. The bottom row is a flow alone, the left column an addition alone, and the top right "
-        "corner the paper's budget. δ bounds the change of each pixel's value, and the flow (StAdv) how far each pixel "
-        f"moves per axis. {captions.ACCURACY}"
+        f"Accuracy of the {NETWORKS[FOCUS_NETWORK]} ResNet-32 under art_ext's δ+StAdv search, by budget, on CIFAR-10 "
+        f"test images {images}. The bottom row is a flow alone, the left column an addition alone, and the top right "
+        "corner the budget of Jordan et al. δ bounds the change of each pixel's value, and the flow (StAdv) how far "
+        f"each pixel moves per axis. {captions.ACCURACY} {credit}"
     )
     alt = (
         f"A heat map of accuracy by δ budget and flow budget. It goes from {table.iloc[0, 0]:.1f}% with no budget to "

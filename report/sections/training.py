@@ -83,17 +83,20 @@ def read_runs(results: Path) -> tuple[dict[str, Run], list[str]]:
 def section(evidence: Evidence) -> Section:
     runs, absent = read_runs(evidence.folder)
     accuracies = pd.concat({name: run.accuracies() for name, run in runs.items()}, names=["network", "attack"])
-    older = {name: run.version for name, run in runs.items() if run.version != __version__}
     legend = (
-        "Each network is named after its recipe in make train. Their own threats, which they were trained against, "
-        f"are {listing(f'{run.threat} for {name}' for name, run in runs.items())}."
+        "Each network is named after its recipe in art_ext's make train. Their own threats, which they were trained "
+        f"against, are {listing(f'{run.threat} for {name}' for name, run in runs.items())}."
     )
-    if older:
-        legend += f" Version {listing(sorted(set(older.values())))} of art_ext trained and attacked {listing(older)}."
+    legend += f" {captions.credit(run.version for run in runs.values())}"
     doubts = _doubts(runs)
+    own = doubts[doubts["attack"] == TRAINED].set_index("network")
+    lowest = (own["after_all"] / own["images"]).astype(float)
+    lowest = lowest.combine_first(accuracies["accuracy"].xs(TRAINED, level="attack"))
     facts = {
         "accuracy": accuracies["accuracy"].unstack(),
-        "own": accuracies.xs(TRAINED, level="attack"),
+        "intervals": {name: wilson_interval(lowest[name] * len(run.kept), len(run.kept)) for name, run in runs.items()},
+        "lowest": lowest,
+        "older": {name: run.version for name, run in runs.items() if run.version != __version__},
         "runs": runs,
         "committed": absent,
         "constant": CONSTANT_ACCURACY,
@@ -118,7 +121,7 @@ def _accuracy_table(runs: dict[str, Run], accuracies: pd.DataFrame, legend: str)
     ]
     rows.append({"Threat": "test images", **{name: span(run.kept.index) for name, run in runs.items()}})
     caption = (
-        "Accuracy in per cent of ResNet-32 networks (columns) by threat (rows) under our search, with 95% Wilson "
+        "Accuracy in per cent of ResNet-32 networks (columns) by threat (rows) under art_ext's search, with 95% Wilson "
         f"intervals, out of the CIFAR-10 test images in the last row. {captions.ACCURACY} {legend} "
         f"The named threats are at the full budgets. {captions.threats()}"
     )
