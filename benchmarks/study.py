@@ -1,4 +1,4 @@
-"""What `evaluate` adds to its attacks and metrics, how fast a large study opens, and how its memory grows."""
+"""What `evaluate` and `rescore` add to their work, how fast a large study opens, and how its memory grows."""
 
 import argparse
 import multiprocessing
@@ -56,6 +56,22 @@ def overhead(network: str, images: int, metrics: tuple[str, ...]) -> None:
     print(f"{network}, {images} images, {' '.join(metrics)}: {bare[0]:.1f} s alone; {wall:+.1%} wall, {cpu:+.1%} CPU")
 
 
+def rescoring(images: int, side: int, metric: str) -> None:
+    """Against the metric alone, on images that are in memory."""
+    x = np.random.default_rng(0).random((images, 3, side, side), np.float32)
+    classifier = linear((3, side, side), 0)
+    with tempfile.TemporaryDirectory() as folder:
+        y = predict_labels(classifier, x)
+        evaluate(classifier, x, y, {"noise": noise}, metrics="l2", keep="all", folder=folder, verbose=False)
+        x_adv, function = Evaluation.load(folder).images("noise"), METRICS[metric_columns(metric)[0]].function
+        pairs = [
+            (timed(lambda: function(x, x_adv)), timed(lambda: Evaluation.load(folder).rescore(metric)))
+            for _ in range(REPEATS)
+        ]
+    bare, full = np.min(pairs, axis=0)
+    print(f"Rescore {images:,} images at {side} px by {metric}: {bare[0]:.2f} s alone; {full[0] / bare[0] - 1:+.0%}")
+
+
 def linear(shape: tuple[int, int, int], seed: int) -> Any:
     torch.manual_seed(seed)
     return torch_classifier(torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(int(np.prod(shape)), 2)), shape)
@@ -102,7 +118,7 @@ def peak_megabytes(files: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parts = ["overhead", "opening", "memory"]
+    parts = ["overhead", "rescoring", "opening", "memory"]
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     chosen = parser.parse_args().only
     warnings.simplefilter("ignore")
@@ -117,6 +133,9 @@ def main() -> None:
         overhead("delta", 64, ("ssim",))
         overhead("normal", 512, DEFAULT_METRICS)
         overhead("normal", 512, ("ssim",))
+    if "rescoring" in chosen:
+        for case in ((5000, 32, "ssim"), (100, 224, "ssim"), (200, 32, "lpips")):
+            rescoring(*case)
     if "opening" in chosen:
         for shard_size in (512, 111):
             opening(10**6, shard_size)

@@ -1,7 +1,10 @@
-"""Which names the API reference lists."""
+"""Which names the API reference lists, and on which page."""
 
 import importlib
 import inspect
+from typing import NamedTuple
+
+from art_ext.attacks import ThreatAttack
 
 MODULES = (
     "art_ext",
@@ -22,4 +25,27 @@ def api() -> dict[str, list[tuple[str, str]]]:
         new = {key: value for key, value in members.items() if callable(value) and value not in seen}
         seen |= set(new.values())
         listed[name] = [("class" if inspect.isclass(value) else "function", key) for key, value in new.items()]
-    return {name: members for name, members in listed.items() if members}
+    return listed
+
+
+class Page(NamedTuple):
+    title: str
+    module: str
+    members: list[tuple[str, str]]
+
+    @property
+    def file(self) -> str:
+        return f"api/{self.title.replace('.', '-')}"
+
+
+def pages() -> list[Page]:
+    """One for each module and, since each has many options, one for each attack."""
+    attacks, modules = [], []
+    for name, members in api().items():
+        module = importlib.import_module(name)
+        own = [
+            (kind, key) for kind, key in members if kind == "class" and issubclass(getattr(module, key), ThreatAttack)
+        ]
+        attacks += [Page(member[1], name, [member]) for member in own]
+        modules.append(Page(name, name, [member for member in members if member not in own]))
+    return [page for page in attacks + modules if page.members]

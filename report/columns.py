@@ -64,6 +64,7 @@ COLUMNS = {
     "epochs": "Passes over the training images, with any warm-up",
     "eps": "Budget of the addition in its norm, for pixels from 0 to 1",
     "exceptions": "Number of the cases in which the statement is false",
+    "flip": "FLIP's mean error, 0 for an unchanged image",
     "flow_pixels": "Budget of the flow, in pixels per axis",
     "focus": "The trainer's setting of that name, after any warm-up",
     "forward_passes": "Times that the image went through the network without a gradient",
@@ -122,6 +123,7 @@ COLUMNS = {
     "statement": "The supplement's lemma or theorem",
     "success": "Whether the attacked image is misclassified",
     "survivors": "Number of images that are right both when clean and after our default search",
+    "ten_minus_cvvdp": "10 - JOD by ColorVideoVDP, 0 for an unchanged image",
 }
 
 

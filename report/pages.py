@@ -41,7 +41,7 @@ class Pages:
         self.templates.filters |= {form.__name__: form for form in forms} | {"text": escape_markdown}
         self.templates.globals |= {**facts, "networks": wording.NETWORKS, "estimate": wording.estimate}
         self.templates.globals |= {"points": wording.points, "version": __version__, "key": columns}
-        self.templates.globals |= {"api": api.api(), "manual_pages": manual.manual_pages(ROOT)}
+        self.templates.globals |= {"api": api.pages(), "manual_pages": manual.manual_pages(ROOT)}
         self.templates.globals |= {"exhibits": list(exhibits.values()), "show": self._show, "downloads": _downloads}
         self.templates.globals["bibtex"] = (HERE / "references.bib").read_text(encoding="utf-8")
 
@@ -56,9 +56,8 @@ class Pages:
             for photograph in exhibit.flips if isinstance(exhibit, FigureExhibit) else ():
                 photograph.save(source)
         (source / "api").mkdir()
-        for module, members in api.api().items():
-            page = source / "api" / f"{module.replace('.', '-')}.md"
-            self._render("api_module.md", page, module=module, members=members, foreign_bases=api.FOREIGN_BASES)
+        for entry in api.pages():
+            self._render("api_page.md", source / f"{entry.file}.md", page=entry, foreign_bases=api.FOREIGN_BASES)
         manual.copy_manual(ROOT, source)
         for page in [*BOOK.glob("*.md"), BOOK / "_toc.yml"]:
             self._render(page.name, source / page.name)

@@ -7,7 +7,7 @@ from art_ext.schedules.search import POSE_PACE
 from art_ext.steppers.averaged import Averaged, AveragedSteps
 from art_ext.steppers.base import Problem
 
-QUICK, STEADY, SLOW = AveragedSteps(0.6, 0.7), AveragedSteps(0.3, 0.9), AveragedSteps(0.1, 0.9)
+QUICK, STEADY, SLOW = AveragedSteps(0.6, 0.7, 0.3), AveragedSteps(0.3, 0.9, 0.3), AveragedSteps(0.1, 0.9, 0.2)
 SURE, IN_REACH, IN_DOUBT = -3.5, 6.0, 3.0
 """Mean margins, in standard deviations over the draws."""
 

@@ -14,10 +14,14 @@ WATCHED = 0.25
 
 
 class AveragedSteps(NamedTuple):
-    """Steps shrink from `first` budgets to nothing. Each has one draw, and `momentum` averages their gradients."""
+    """Steps shrink from `first` budgets to nothing, and the `softness` of the activations with them.
+
+    Each step has one draw, and `momentum` averages their gradients.
+    """
 
     first: float
     momentum: float
+    softness: float
 
 
 class AveragedState(NamedTuple):
@@ -25,6 +29,7 @@ class AveragedState(NamedTuple):
 
     motion: Motion
     first: Tensor
+    softness: Tensor
     draws: Tensor
     total: Tensor
     squares: Tensor
@@ -34,11 +39,11 @@ class Averaged(Descending[AveragedSteps, AveragedState]):
     """One error may be luck, so it never wins. Its last point scores its mean margin, in standard deviations."""
 
     def init(self, settings: AveragedSteps, start: Start, slots: Slots) -> AveragedState:
-        first, zero = per_slot(start, settings.first, 0)
-        return AveragedState(self.at_rest(start, slots, settings.momentum), first, zero, zero, zero)
+        first, softness, zero = per_slot(start, settings.first, settings.softness, 0)
+        return AveragedState(self.at_rest(start, slots, settings.momentum), first, softness, zero, zero, zero)
 
     def ask(self, state: AveragedState, slots: Slots) -> Query:
-        return Query(state.motion.point)
+        return Query(state.motion.point, state.softness * slots.cosine)
 
     def loss(self, logits: Tensor, slots: Slots) -> Tensor:
         """The nearest rival changes from draw to draw, so all near ones count."""
@@ -57,4 +62,4 @@ class Averaged(Descending[AveragedSteps, AveragedState]):
         motion = state.motion
         if answer.slopes:
             motion = self.moved(motion, slots, answer, motion.evidence, state.first * slots.cosine)
-        return AveragedState(motion, state.first, count, total, squares), verdict
+        return AveragedState(motion, state.first, state.softness, count, total, squares), verdict

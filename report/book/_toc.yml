@@ -12,8 +12,8 @@ parts:
 {% endfor %}
       - file: api
         sections:
-{% for module in api %}
-          - file: api/{{ module | replace(".", "-") }}
+{% for page in api %}
+          - file: {{ page.file }}
 {% endfor %}
   - caption: Report
     chapters:

@@ -3,7 +3,7 @@
 import pytest
 
 import art_ext
-from report import manual
+from report import api, manual
 
 
 @pytest.fixture
@@ -55,6 +55,6 @@ def test_a_linked_file_comes_along_and_a_missing_one_is_an_error(root, tmp_path)
 
 
 def test_the_api_reference_has_each_public_name_once():
-    names = [name for members in manual.api().values() for _, name in members]
+    names = [name for members in api.api().values() for _, name in members]
     assert len(names) == len(set(names))
     assert {*art_ext.__all__, "ssim", "image_folder", "Stepper"} - set(names) == {"__version__"}

@@ -24,14 +24,18 @@ from report.sections import (
     deviations,
     distortion,
     galleries,
+    judges,
+    least_budget,
     notebooks,
     strength,
     theory,
+    thesis,
     training,
     visibility,
 )
 from report.store import COMMITTED, ROOT
 from report.style import paper_style
+from report.training.assess import DOUBTS
 from report.wording import digits
 
 FAILED, WRONG = "failed", "wrong"
@@ -64,18 +68,65 @@ MIXED = records(
 
 
 def test_the_ratio_takes_the_better_part_and_counts_failures_as_infinite():
-    ratios = visibility.quieter_by(visibility.distortion_needed(MIXED, "ssim"), "δ+StAdv", ("δ", "StAdv"))
+    ratios = thesis.quieter_by(visibility.distortion_needed(MIXED, "ssim"), "δ+StAdv", ("δ", "StAdv"))
     assert ratios.to_dict() == pytest.approx({0: 2, 1: 3, 2: np.inf, 3: 0})
 
 
 def test_a_combination_must_beat_each_part_and_ties_do_not_count():
     runs = records(delta=[0.5] * 6, flow=[0.5, 0.5, 0.5, 0.1, FAILED, 0.05], both=[0.1] * 6)
     # Against δ it wins six of six, and against the flow four of five.
-    assert visibility.beats_each_part(visibility.distortion_needed(runs, "ssim"), "δ+StAdv") == pytest.approx(6 / 32)
+    assert thesis.beats_each_part(visibility.distortion_needed(runs, "ssim"), "δ+StAdv") == pytest.approx(6 / 32)
+
+
+def test_a_gain_in_the_minimised_metric_is_not_taken_for_one_under_a_judge(evidence):
+    runs = records(delta=[0.4] * 12, flow=[0.2] * 12, both=[0.1] * 12).assign(method="ssim")
+    # The judges find the combination twice as loud as δ, and as loud as the flow.
+    runs["flip"] = np.where(runs["attack"] == "δ", 0.01, 0.02)
+    runs["cvvdp"] = 10 - runs["flip"]
+    made = copy(evidence)
+    made.experiments = {name: replace(own, records=runs) for name, own in evidence.experiments.items()}
+    facts = thesis.section(made).facts
+    assert facts["gains"][["ratio", "wins"]].to_numpy().tolist() == [[pytest.approx(2), True]]
+    assert facts["judged"][["ratio", "wins"]].to_numpy().tolist() == [[pytest.approx(0.5), False]] * 2
+
+
+def test_judges_compare_each_attack_with_the_search_on_the_same_images():
+    search = records(both=[0.8, 0.4, 0.2, FAILED, WRONG, 0.9]).assign(method="search")
+    quiet = records(both=[0.1, 0.1, 0.1, FAILED, WRONG])
+    runs = pd.concat([search, *(quiet.assign(method=method) for method in judges.MINIMISED)])
+    found = judges.quieter_than_the_search(runs.assign(lpips_vgg=1.0, cvvdp=9.0, flip=0.1)).set_index("judge")
+    assert found.loc["ssim", "ratio"].tolist() == pytest.approx([4] * 4)
+    assert (found.loc["flip", "ratio"] == 1).all()
+    assert (found["images"] == 3).all()
+
+
+def test_the_least_budget_leaves_out_wrong_images_and_counts_survivors_as_infinite(evidence):
+    runs = MIXED.assign(scale=np.where(MIXED["success"], (1 - MIXED["ssim"]).fillna(0), np.inf))
+    made = copy(evidence)
+    made.experiments = {"least_budget": replace(evidence.experiments["least_budget"], records=runs)}
+    made.experiments["accuracy"] = evidence.experiments["accuracy"]
+    medians = least_budget.section(made).facts["medians"].loc["normal"]
+    assert medians["scale"].to_dict() == pytest.approx({"δ": np.inf, "StAdv": np.inf, "δ+StAdv": 0.5})
+    assert medians.loc["δ+StAdv", "scale_ratio"] == pytest.approx(2.5)
+
+
+def test_a_trained_network_is_quoted_at_its_lowest_accuracy(evidence):
+    kept = pd.read_csv(COMMITTED / "training" / "full_budget.csv")
+    lowest = training.section(evidence).facts["lowest"]["full_budget"]
+    assert lowest == pytest.approx(kept[["trained", *DOUBTS]].all(axis=1).mean())
+    assert lowest < kept["trained"].mean()
+
+
+@pytest.mark.parametrize("snippet", sorted((ROOT / "figures").glob("*.tex")), ids=lambda path: path.stem)
+def test_a_snippet_can_stand_in_someone_elses_paper(snippet):
+    text = snippet.read_text(encoding="utf-8")
+    assert "Jordan et al. (2019)" in text
+    assert r"art\_ext" in text
+    assert re.findall(r"\b(?:the paper|ours?|we)\b", text, re.IGNORECASE) == []
 
 
 def test_holms_correction():
-    assert visibility.holm(pd.Series([0.04, 0.01, 0.03, 0.9])).tolist() == pytest.approx([0.09, 0.04, 0.09, 0.9])
+    assert thesis.holm(pd.Series([0.04, 0.01, 0.03, 0.9])).tolist() == pytest.approx([0.09, 0.04, 0.09, 0.9])
 
 
 @pytest.mark.parametrize(
@@ -91,7 +142,13 @@ def test_the_verdict_on_imperceptibility_follows_every_threat_but_the_pose(paper
 def test_accuracy_counts_images_that_are_right_before_and_after():
     expected = {"none": 5 / 6, "δ": 3 / 6, "StAdv": 3 / 6, "δ+StAdv": 2 / 6}
     assert accuracy.accuracies(MIXED).loc["normal", "accuracy"].to_dict() == pytest.approx(expected)
-    assert accuracy.beyond_the_parts(MIXED) == {"only_combination": 1, "only_a_part": 1}
+    assert accuracy.beyond_the_parts(MIXED).drop(columns="network").iloc[0].to_dict() == {
+        "correct": 5,
+        "by_a_part": 3,
+        "broken": 3,
+        "only_combination": 1,
+        "only_a_part": 1,
+    }
 
 
 def test_a_training_run_counts_the_epochs_and_minutes_of_its_warm_up(tmp_path):
@@ -162,7 +219,7 @@ def test_autoattack_is_compared_image_by_image():
 @pytest.mark.slow
 def test_results_without_the_later_experiments_columns_and_pictures_still_draw(evidence, tmp_path):
     for name, experiment in evidence.experiments.items():
-        kept = experiment.records.drop(columns="ssim_authors", errors="ignore")
+        kept = experiment.records.drop(columns=["ssim_authors", "cvvdp", "flip"], errors="ignore")
         if name in ("imagenet", "tradeoff"):
             later = kept["method"] == "ssim" if name == "imagenet" else kept["network"] != "stadv_delta"
             kept = kept[~later & kept["attack"].isin(THREATS)]
@@ -170,13 +227,16 @@ def test_results_without_the_later_experiments_columns_and_pictures_still_draw(e
             store.write(tmp_path, name, replace(experiment, records=kept))
     earlier = Evidence(tmp_path)
     assert earlier.borrowed == list(SEPARATE)
-    assert len(visibility.section(earlier).facts["gains"]) == 5
+    assert len(visibility.section(earlier).exhibits[0].data.groupby(["network", "method"])) == 5
+    facts = thesis.section(earlier).facts
+    assert len(facts["gains"]) == 5
+    pd.testing.assert_frame_equal(facts["judged"], thesis.section(evidence).facts["judged"])
     assert set(galleries.section(earlier).exhibits[3].data["method"]) <= {"paper", "search"}
-    assert "Same, authors'" not in distortion.section(earlier).exhibits[1].cells
+    assert "Their form" not in distortion.section(earlier).exhibits[1].cells
 
 
 def test_the_committed_accuracy_table_comes_from_the_committed_results(evidence, tmp_path):
-    (table,) = accuracy.section(evidence).exhibits
+    table = accuracy.section(evidence).exhibits[0]
     table.save(tmp_path)
     for name in table.files:
         assert (tmp_path / name).read_bytes() == (ROOT / "figures" / name).read_bytes(), "Run `make report`."

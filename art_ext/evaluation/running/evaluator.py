@@ -36,7 +36,7 @@ from art_ext.randomness import most_frequent, seeded
 from art_ext.schedules.base import PHASES
 
 NOISE_SAMPLE = 24
-GPU_BATCHES_PER_SHARD = 4
+GPU_BATCHES_PER_SHARD, MOST_VALUES_IN_A_SHARD = 16, 2**28
 
 
 @dataclass(frozen=True)
@@ -104,8 +104,8 @@ class Evaluator:
         given = [size for attack in self.attacks.values() for size in adapters.batch_sizes(attack)]
         usual = options.batch_size or default_batch_size(self.device, self.image_format.image_shape)
         # A shard's last survivors leave the batch nearly empty, which costs a GPU as much as a full one.
-        batches = GPU_BATCHES_PER_SHARD if self.device.type == "cuda" else 1
-        self.batch_size, self.largest_batch = min([usual, *given]), max([batches * usual, *given])
+        large = min(GPU_BATCHES_PER_SHARD * usual, MOST_VALUES_IN_A_SHARD // x[0].size) * (self.device.type == "cuda")
+        self.batch_size, self.largest_batch = min([usual, *given]), max([large, usual, *given])
         self._measure = Measures(options.metrics, self.image_format, self.device, self.batch_size)
         self.identities = Identities(classifier, self.attacks, self._measure) if options.identify else None
         for name, attack in self.attacks.items():

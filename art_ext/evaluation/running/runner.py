@@ -66,7 +66,7 @@ def evaluate(
     :param draws: How many times a random model is asked about an image. Its accuracy is the mean over them.
     :param batch_size: The most images in any pass. Predictions and metrics also keep to the attacks' own.
     :param shard_size: The images handled at a time. By default 512 at 32 px and 111 at 224 px, or the
-        attacks' batch if that is larger. On a GPU, at least four batches.
+        attacks' batch if that is larger. On a GPU, 16 batches where they fit in a gigabyte.
     :param folder: Where to save each shard. A later call computes only the records that it lacks.
     :param client: A Dask client to run on. ``classifier`` and ``attacks`` must then be functions.
     :param check_labels: Stop before the attacks if the clean predictions show that the labels follow another numbering.
