@@ -24,6 +24,7 @@ RIVALS = range(9)
 GENTLE = GentleSteps(first=0.02, last=0.28, longest=0.33, overshoot=1.2, momentum=0.3, hope=1.2)
 DESCENT = PlannedSteps(first=2.0, momentum=0.3, probation=0.4, hope=3.0, slack=0.1)
 MANY_BASINS = DESCENT._replace(first=0.7, momentum=0.5, slack=0.3)
+NARROW_BASINS = DESCENT._replace(first=0.4, probation=1)
 FINE = DESCENT._replace(first=0.05, momentum=0.7)
 SOFTENED = SmoothedSteps(first=1.0, momentum=0.0, noise=0.3, softness=0.2)
 NOISY = SOFTENED._replace(momentum=0.4, noise=1.0)
@@ -137,6 +138,11 @@ class _Lap:
         )
         short = plain(DESCENT, 7, lambda p: np.minimum(NEAR * p.progress + 1.3 * p.promise, p.progress), rivals=RIVALS)
         long = plain(DESCENT, 21, lambda p: VERY_NEAR * p.progress + p.promise, rivals=range(3), start="pose")
+        # A tenth of a pixel can move a margin by logits, so the usual steps jump over a pose's basins.
+        nudges = [
+            plain(NARROW_BASINS, SHORT, lambda p: 2 * WITHIN_SIGHT * p.progress, rivals=[0], start=start)
+            for start in ("pose", "best")
+        ] * self.only_poses
         # Every survivor is asked what a softened gradient promises, and a short descent tests that.
         question = smooth(SmoothedSteps(0.0, 0.0, 0.0, softness=0.5), 1, lambda p: np.inf)
         test = smooth(SOFTENED, SHORT, worth_smoothing)
@@ -167,11 +173,11 @@ class _Lap:
         return [
             *[Round("poses", poses)] * bool(poses),
             Round("scouts", [scouts]),
-            Round("short descents", [short, question], is_long=True),
+            Round("short descents", [*nudges[:1], short, question], is_long=True),
             Round("long descents", [long, test]),
             Round("restarts", [*(replace(each, phase="last effort") for each in restarts), *smoothed]),
             Round("long smoothed descents", long_smoothed),
-            Round("fine descent", [replace(each, phase="last effort") for each in fine]),
+            Round("fine descent", [replace(each, phase="last effort") for each in (*nudges[1:], *fine)]),
             Round("small patches", [small_patches]),
             Round("large patches", large_patches, is_last=True),
         ]

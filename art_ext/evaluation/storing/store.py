@@ -54,11 +54,11 @@ class Store:
             with replacing(self.folder / MANIFEST) as path:
                 path.write_text(json.dumps(manifest, indent=1), encoding="utf-8")
 
-    def write(self, name: str, arrays: Arrays) -> None:
+    def write(self, name: str, arrays: Arrays, packed: bool = True) -> None:
         """``numpy.savez`` would take the keys ``file`` and ``allow_pickle`` as its own."""
         with (
             replacing(self.folder / name) as path,
-            zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, True, 1) as archive,
+            zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED if packed else zipfile.ZIP_STORED, True, 1) as archive,
         ):
             for key, array in arrays.items():
                 with archive.open(f"{key}.npy", "w", force_zip64=True) as member:

@@ -97,7 +97,8 @@ class Study:
     def add(self, part: Part, images: Arrays | None) -> None:
         """:param images: All of the part's, if they are to be kept."""
         if images is not None and self._store:
-            self._store.write(f"all-{(name := uuid.uuid4().hex)}.npz", images)
+            # Attacked pixels barely pack, and unpacking them would take longer than some metrics do.
+            self._store.write(f"all-{(name := uuid.uuid4().hex)}.npz", images, packed=False)
             part = replace(part, notes=part.notes | {"images": name}, all_images=_reader(self._store, name))
         elif images is not None:
             part = replace(part, all_images=images.copy)
