@@ -7,7 +7,7 @@ from art_ext.attacks.base import attack_class
 from art_ext.attacks.refining import RefiningAttack
 from art_ext.engine import Group
 from art_ext.estimator import Model
-from art_ext.schedules.least_budget import SHRINKING_STEPS, least_budget
+from art_ext.schedules.least_budget import SHRINKING_STEPS, STEPS_PER_FURTHER_STAGE, least_budget
 from art_ext.steppers.base import Images, Problem
 from art_ext.threats import Delta
 
@@ -16,11 +16,12 @@ from art_ext.threats import Delta
 class MinimalAttack(RefiningAttack):
     """Find, per image, the least `scale` for which `threat * scale` breaks it. For a δ, this is a minimum-norm attack.
 
-    It runs the search of `ComposedAttack`, then shrinks each success: for 180 steps by default, or until the
-    image has had `max_iter` steps in all where that is given. The options are those of `ThreatAttack`.
+    It runs the search of `ComposedAttack`, then shrinks each success: by default for 180 steps, and 360 more for each
+    further stage, or until the image has had `max_iter` steps in all. The options are those of `ThreatAttack`.
     """
 
-    _default_steps = SHRINKING_STEPS
+    def _default_steps(self) -> int:
+        return SHRINKING_STEPS + STEPS_PER_FURTHER_STAGE * max(self._stage_count() - 1, 0)
 
     @property
     def minimised(self) -> tuple[str, ...]:

@@ -38,7 +38,8 @@ class PerceptualAttack(RefiningAttack):
     metric: Metric | Sequence[Metric] = "ssim"
     budget: float | Mapping[Metric, float] | None = None
 
-    _default_steps = REFINING_STEPS
+    def _default_steps(self) -> int:
+        return REFINING_STEPS
 
     def _metrics(self) -> list[Any]:
         """A dict of budgets may name further metrics."""

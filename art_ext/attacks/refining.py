@@ -1,5 +1,6 @@
 """What attacks share that first find a success, and then make it smaller."""
 
+from abc import abstractmethod
 from collections.abc import Iterator
 from typing import ClassVar
 
@@ -20,21 +21,23 @@ from art_ext.steppers.stretch import Size
 class RefiningAttack(GivenThreat):
     """By default, refining has steps of its own. Given a `max_iter`, it gets what the search leaves of that."""
 
-    _default_steps: ClassVar[int]
     _may_be_unbounded: ClassVar[bool] = True
 
+    @abstractmethod
+    def _default_steps(self) -> int: ...
+
     def _default_max_iter(self) -> int:
-        return parts.default_max_iter(self._stage_count()) + self._default_steps
+        return parts.default_max_iter(self._stage_count()) + self._default_steps()
 
     @property
     def _steps(self) -> int:
-        return self._default_steps if self._max_iter is None else self.max_iter
+        return self._default_steps() if self._max_iter is None else self.max_iter
 
     def _successes(
         self, model: Model, problem: Problem, images: Iterator[Images], size_of: Size, enough: float = -np.inf
     ) -> Iterator[Group]:
         """The images after the search, with each success open again unless its size is `enough`."""
-        reserved = self._default_steps if self._max_iter is None else 0
+        reserved = self._default_steps() if self._max_iter is None else 0
         for found, outcome in searched(model, problem, self.max_iter - reserved, images):
             rendering = problem.space.render(found.x, together(outcome.point), found.mask)
             size = size_of(found.x, rendering).float().cpu().numpy()

@@ -10,7 +10,7 @@ from art_ext.steppers.base import Problem
 from art_ext.steppers.shrink import Shrink, ShrinkSteps
 from art_ext.steppers.stretch import Stretch, StretchSteps
 
-SHRINKING_STEPS = 180
+SHRINKING_STEPS, STEPS_PER_FURTHER_STAGE = 180, 360
 TRIAL = ShrinkSteps(first=1.5, momentum=0.3, softness=0.25, change=0.3, noise=0.0)
 LONG = ShrinkSteps(first=0.8, momentum=0.5, softness=0.3, change=0.1, noise=0.9)
 FINE = ShrinkSteps(first=0.3, momentum=0.6, softness=0.0, change=0.02, noise=0.0)
