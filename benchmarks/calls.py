@@ -14,12 +14,12 @@ import torch
 from art.estimators.classification import PyTorchClassifier
 from torch import nn
 
-from art_ext import ComposedTrainer, Delta, DeltaAttack, Flow, PerceptualAttack, evaluate, metrics, plots
+from art_ext import ComposedTrainer, Delta, DeltaAttack, Flow, MinimalAttack, PerceptualAttack, evaluate, metrics, plots
 from art_ext.attacks import PAPER_ATTACKS
 from art_ext.data import load_cifar10
 from benchmarks.measure import show
 
-SIZES = ((1, 32), (100, 32), (5000, 32), (4, 224), (4, 512))
+SIZES = ((1, 32), (100, 32), (1000, 32), (4, 224), (4, 512))
 
 
 def small_classifier(side: int) -> PyTorchClassifier:
@@ -40,12 +40,22 @@ def calls(count: int, side: int) -> Iterator[tuple[str, Callable[[], Any]]]:
     yield "δ, ten fixed steps", partial(DeltaAttack(classifier, early_stop=False, verbose=False).generate, x, y)
     quiet = PerceptualAttack(classifier, Delta(8 / 255) >> Flow(0.775), max_iter=20, verbose=False)
     yield "least visible, 20 steps", partial(quiet.generate, x, y)
-    for metric in (metrics.ssim, metrics.lpips, metrics.l2, metrics.psnr):
+    yield (
+        "least budget, 20 steps",
+        partial(MinimalAttack(classifier, Delta(8 / 255), max_iter=20, verbose=False).run, x, y),
+    )
+    for metric in (metrics.ssim, metrics.lpips, metrics.flip, metrics.cvvdp, metrics.l2, metrics.psnr):
         yield metric.__name__, partial(metric, x, np.flip(x, 3))
     attacks = {"δ": DeltaAttack(classifier, verbose=False)}
     found: list[Any] = []
     yield "evaluate δ, SSIM", lambda: found.append(evaluate(classifier, x, y, attacks, metrics="ssim", verbose=False))
     yield "summary", lambda: found[0].summary()
+    yield "summary by label", lambda: found[0].summary(by="label")
+    yield "methods", lambda: found[0].methods()
+    keeping = partial(evaluate, classifier, x, y, attacks, metrics="ssim", keep="all", verbose=False)
+    yield "evaluate, keeping all", lambda: found.append(keeping())
+    yield "rescore by SSIM", lambda: found[1].rescore("ssim")
+    yield "images", lambda: found[1].images("δ")
     yield "gallery", lambda: plots.evaluation_gallery(found[0]).canvas.draw()
     yield "one epoch of training", partial(ComposedTrainer(classifier, Delta(8 / 255), verbose=False).fit, x, y, 1)
 

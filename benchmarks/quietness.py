@@ -67,7 +67,7 @@ def beside_lagrangian(network: str, threat: Threat, names: list[str], count: int
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--images", type=int, default=12)
+    parser.add_argument("--images", type=int, default=10)
     count = parser.parse_args().images
     warnings.simplefilter("ignore")
     show("Our distortion over the plain optimiser's", [beside_lagrangian(*case, count) for case in CASES])

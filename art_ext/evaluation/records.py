@@ -106,7 +106,7 @@ def loosely_bounded(records: pd.DataFrame, columns: Iterable[str], loose: bool) 
         return set()
 
     def is_tight(minimised: str) -> bool:
-        names = set(minimised.split()) - {NOTHING}
+        names = set(minimised.lower().split()) - {NOTHING}
         # The least budget settles its own norm, and nothing about how visible a change is.
         return columns <= names if "scale" in names else bool(names)
 
