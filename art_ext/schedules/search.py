@@ -158,6 +158,10 @@ class _Lap:
             smooth(NOISY, 100, nearly_smoothed, rivals=[0, 1], start="random"),
             smooth(NOISY, 100, lambda p: VERY_NEAR * doubt(p), rivals=[0, 0], start="random"),
         ]
+        # Among many basins the deepest is found by luck, so an image that is nearly broken draws many more lots.
+        more_restarts = plain(
+            MANY_BASINS, 21, lambda p: WITHIN_SIGHT * p.progress, rivals=[0, 0, 0, 1] * 8, start="random"
+        )
         # Steering in bfloat16 may have missed a success by a few of its errors.
         last = VERY_NEAR + 3 * self.facts.steering_error
         fine = [
@@ -177,6 +181,7 @@ class _Lap:
             Round("long descents", [long, test]),
             Round("restarts", [*(replace(each, phase="last effort") for each in restarts), *smoothed]),
             Round("long smoothed descents", long_smoothed),
+            *[Round("more restarts", [replace(more_restarts, phase="last effort")])] * self.has_basins,
             Round("fine descent", [replace(each, phase="last effort") for each in (*nudges[1:], *fine)]),
             Round("small patches", [small_patches]),
             Round("large patches", large_patches, is_last=True),

@@ -2,7 +2,7 @@
 
 Each step is a damped Newton step on the Lagrangian. The metric's curvature comes from a running secant
 per parameter, and the image's multiplier is solved so that the linearised margin lands just past zero.
-That leaves no step size or multiplier to tune to a model or a stage's units. Only the `Pace` follows the metric.
+That leaves no step size or multiplier to tune to a model or a stage's units. Only `SlideSteps` follow the metric.
 """
 
 import math
@@ -71,6 +71,10 @@ class Slide(Stepper[SlideSteps, SlideState]):
         moving = torch.full_like(start.point, settings.stages is None)
         for stage in settings.stages or ():
             self.space.split(moving)[stage].fill_(1)
+        for stage, moves, given in zip(self.space.stages, *map(self.space.split, (moving, start.point)), strict=True):
+            # Even a tiny pose blurs every pixel, and the gradient at zero does not show that cost.
+            if stage.is_pose and not stage.accepts_mask:
+                moves.flatten(1).mul_(given.flatten(1).any(1, keepdim=True))
         *columns, zero = per_slot(start, *settings[:-1], 0)
         point = start.point * moving * torch.where(self.space.is_pose, 1, start.near_boundary[:, None])
         zeros, reference = torch.zeros_like(point), tuple(self.objective.reference(slots.images.x))

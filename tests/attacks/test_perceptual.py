@@ -94,11 +94,9 @@ def test_on_a_real_network_it_is_five_times_quieter_and_keeps_out_of_the_border(
 def test_allowing_a_pose_as_well_does_not_make_the_result_louder(data_folder):
     (x, y), classifier = load_cifar10(count=8), cifar10_classifier("stadv_delta")
     without = Delta(8 / 255) >> Flow(0.775)
-    results = (
-        PerceptualAttack(classifier, threat).generate(x, y) for threat in (without, without >> Affine(7.5, 0.775))
-    )
-    part, whole = (np.median(1 - metrics.ssim(x, x_adv)) for x_adv in results)
-    assert whole < 1.2 * part
+    part, whole = (PerceptualAttack(classifier, t).run(x, y) for t in (without, without >> Affine(7.5, 0.775)))
+    assert np.median(1 - metrics.ssim(x, whole.x_adv)) < 1.05 * np.median(1 - metrics.ssim(x, part.x_adv))
+    assert not whole.params[2].any()
 
 
 @pytest.mark.slow
