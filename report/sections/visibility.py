@@ -14,7 +14,7 @@ from art_ext.metrics.table import METRICS
 from report import captions
 from report.evidence import Evidence, where
 from report.exhibits import FigureExhibit, Section, TableExhibit
-from report.experiments.plan import COMBINATION, CURVES, PARTS
+from report.experiments.plan import CURVES, SCALED_THREATS
 from report.style import GREY, PAGE_WIDTH
 from report.wording import MISSING, NETWORKS, estimate, listing, points, span
 
@@ -23,8 +23,8 @@ LABELS = {method: METRICS[column].label for method, column in COLUMNS.items()}
 LEVELS = {"ssim": 0.003, "lpips": 0.001}
 """Where the table cuts the curves."""
 AXES = {"ssim": (1e-5, 1), "lpips": (1e-6, 1)}
-ORDER = (*PARTS, COMBINATION, *(threat for threat in CURVES if threat not in (*PARTS, COMBINATION)))
-"""The threats that every panel has come first, so that each keeps its colour."""
+ORDER = tuple(dict.fromkeys((*SCALED_THREATS, *CURVES)))
+"""The threats that other panels and figures have come first, so that each keeps its colour."""
 
 
 def section(evidence: Evidence) -> Section:
@@ -36,11 +36,15 @@ def section(evidence: Evidence) -> Section:
 
 
 def least_visible_runs(evidence: Evidence) -> dict[tuple[str, str], pd.DataFrame]:
-    """The records by network and minimised metric."""
+    """The records by network and minimised metric, of the images that every threat attacked."""
     records = pd.concat([evidence.records("tradeoff"), evidence.records("least_visible")])
     records = records[records["attack"].isin(CURVES)].drop_duplicates(["network", "method", "attack", "image"])
     runs = {key: where(records, network=key[0], method=key[1]) for key in product(NETWORKS, COLUMNS)}
-    return {key: own for key, own in runs.items() if len(own)}
+    return {key: _shared_images(own) for key, own in runs.items() if len(own)}
+
+
+def _shared_images(records: pd.DataFrame) -> pd.DataFrame:
+    return records[records.groupby("image")["attack"].transform("size") == records["attack"].nunique()]
 
 
 def legend_of(evidence: Evidence, further: bool = True) -> str:

@@ -194,3 +194,10 @@ def test_survivors_on_the_delta_trained_network(data_folder):
     limits = {"δ": 28, "StAdv": 1, "δ+StAdv": 0, "affine": 66, "δ+affine": 21, "δ+StAdv+affine": 0}
     assert {name: int(alive[name].sum()) for name in limits if alive[name].sum() > limits[name]} == {}
     assert not (alive["δ+affine"] & ~(alive["δ"] & alive["affine"])).any()
+
+
+@pytest.mark.slow
+def test_a_smooth_flow_finds_the_narrow_basins_that_a_plain_attack_does(data_folder):
+    case, rows = CASES["trades_mnist"], [4092, 4139]
+    x, y = (values[rows] for values in case.test_set())
+    assert ComposedAttack(case.classifier(), Flow(1.4, spacing=9)).run(x, y).success.all()

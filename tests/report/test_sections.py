@@ -235,6 +235,15 @@ def test_results_without_the_later_experiments_columns_and_pictures_still_draw(e
     assert "Their form" not in distortion.section(earlier).exhibits[1].cells
 
 
+def test_threats_are_compared_only_on_the_images_that_all_of_them_attacked(evidence):
+    uneven, stored = copy(evidence), evidence.experiments["least_visible"]
+    fewer = replace(stored, records=stored.records[stored.records["image"] < 4010])
+    uneven.experiments = evidence.experiments | {"least_visible": fewer}
+    needed = visibility.distortion_needed(visibility.least_visible_runs(uneven)["delta", "ssim"], "ssim")
+    assert needed.shape == (10, 8)
+    assert needed.notna().all(axis=None)
+
+
 def test_the_committed_accuracy_table_comes_from_the_committed_results(evidence, tmp_path):
     table = accuracy.section(evidence).exhibits[0]
     table.save(tmp_path)
