@@ -13,7 +13,7 @@ from art_ext import ComposedAttack, Delta, Flow, PerceptualAttack, Threat, metri
 from art_ext.data import load_cifar10
 from art_ext.metrics.objectives import BORDER_WEIGHT
 from art_ext.models import cifar10_classifier
-from art_ext.schedules.least_visible import REFINING_STEPS
+from art_ext.schedules.least_visible import default_steps
 from benchmarks.lagrangian import lagrangian
 from benchmarks.measure import show
 
@@ -53,9 +53,10 @@ def beside_lagrangian(network: str, threat: Threat, names: list[str], count: int
     classifier = cifar10_classifier(network)
     x, y = breakable(classifier, threat, count)
     found, size = ComposedAttack(classifier, threat, verbose=False).run(x, y), mean_of(DISTANCES)
+    steps = default_steps(names, len(threat.stages))
     ours = size(x, quietest(classifier, threat, names, x, y))
-    ratio = ours / size(x, lagrangian(classifier, x, y, found, mean_of(MINIMISED)))
-    longer = ours[:4] / size(x[:4], quietest(classifier, threat, names, x[:4], y[:4], max_iter=4 * REFINING_STEPS))
+    ratio = ours / size(x, lagrangian(classifier, x, y, found, mean_of(MINIMISED), steps=steps))
+    longer = ours[:4] / size(x[:4], quietest(classifier, threat, names, x[:4], y[:4], max_iter=4 * steps))
     return {
         "Network": network,
         "Threat": repr(threat),

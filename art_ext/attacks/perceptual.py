@@ -14,7 +14,7 @@ from art_ext.engine import Group
 from art_ext.estimator import Model
 from art_ext.metrics.objectives import MINIMISABLE, Distance, Minimisable, Objective
 from art_ext.metrics.table import check_limit, metric_columns
-from art_ext.schedules.least_visible import REFINING_STEPS, WITHIN_BUDGET, least_visible
+from art_ext.schedules.least_visible import WITHIN_BUDGET, default_steps, least_visible
 from art_ext.steppers.base import Images, Problem
 from art_ext.threats import Threat
 
@@ -26,8 +26,8 @@ class PerceptualAttack(RefiningAttack):
     """Find, per image, the least visible misclassified image inside a threat's budget.
 
     It runs the search of `ComposedAttack`, then lowers the metric of each success: for 140 steps by
-    default, or until the image has had `max_iter` steps in all where that is given. The options are those
-    of `ThreatAttack`.
+    default (under LPIPS, 30 more for each further stage), or until the image has had `max_iter` steps in all
+    where that is given. The options are those of `ThreatAttack`.
 
     :param metric: "ssim", "lpips" (VGG), "l2", "cvvdp", or a differentiable function of two tensors (N, C, H, W) in
         the estimator's units, clean then changed, that gives a distance per image. Or a list of these.
@@ -39,7 +39,7 @@ class PerceptualAttack(RefiningAttack):
     budget: float | Mapping[Metric, float] | None = None
 
     def _default_steps(self) -> int:
-        return REFINING_STEPS
+        return default_steps(self._metrics(), self._stage_count())
 
     def _metrics(self) -> list[Any]:
         """A dict of budgets may name further metrics."""

@@ -1,6 +1,7 @@
 """Making a search's success less visible: as little as possible, or just enough for a budget."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +14,7 @@ from art_ext.steppers.base import Problem
 from art_ext.steppers.slide import Slide, SlideSteps
 from art_ext.steppers.stretch import Stretch, StretchSteps
 
-REFINING_STEPS = 140
+REFINING_STEPS, STEPS_PER_FURTHER_STAGE = 140, 30
 USUAL = SlideSteps(first=0.5, last=0.04, momentum=0.7)
 """A longer first step can leave a narrow basin for good."""
 VALLEYS = SlideSteps(first=0.16, last=0.025, momentum=0.8)
@@ -28,6 +29,11 @@ ENOUGH, HOPE = 0.96, 1.3
 TRIAL_HOPE = 4.0
 """An image that is still this many times over its budget after the first trial gets no others."""
 STRETCH_LOOKS, STRETCH_PRECISION = 14, 1.02
+
+
+def default_steps(metrics: Sequence[Any], stages: int) -> int:
+    """LPIPS is still falling at the last step, so a combination gets back what the trials of its stages cost."""
+    return REFINING_STEPS + STEPS_PER_FURTHER_STAGE * max(stages - 1, 0) * ("lpips" in metrics)
 
 
 def least_visible(problem: Problem, objective: Objective, steps: int, max_iter: int, facts: Facts) -> Track:

@@ -30,7 +30,8 @@ def section(evidence: Evidence) -> Section:
     judged = _gains(evidence.judged, [COMBINATION], lambda method: JUDGES)
     own = f"Is a combination quieter than its parts, in the metric that was minimised? {METHOD} {legend_of(evidence)}"
     others = (
-        f"Is δ+StAdv quieter than its parts, by judges that no attack saw? {METHOD} {captions.JUDGES} "
+        f"Is δ+StAdv quieter than its parts, by judges that no attack saw? {METHOD} An image is left out if the judge "
+        f"sees no change under either the combination or its better part. {captions.JUDGES} "
         f"{legend_of(evidence.judged, further=False)}"
     )
     tables = [
