@@ -30,6 +30,7 @@ COMBINATIONS = {COMBINATION: PARTS, f"δ+{SMOOTH}": ("δ", SMOOTH), f"{COLOUR}+�
 CURVES = ("δ", "StAdv", SMOOTH, COLOUR, "affine", *COMBINATIONS)
 LIBRARY_THREATS = {"δ": "delta", "StAdv": "stadv", COMBINATION: "delta+stadv"}
 """With their names in the authors' library."""
+LIBRARY_BATCH = 50
 SCALED_THREATS = (*PARTS, COMBINATION, "affine")
 FURTHER_MINIMISED = ("search", "cvvdp", "ssim+lpips")
 """What the table of judges sets beside SSIM and LPIPS."""
@@ -109,7 +110,7 @@ PROFILES = {
         strength=500,
         reference=_untuned(200),
         random={"wong_mnist": _untuned(64), "delta": _untuned(12)},
-        library=_untuned(50),
+        library=_untuned(100),
         assessed=range(FIRST_IMAGE, FIRST_IMAGE + 1000),
     ),
 }
@@ -208,7 +209,7 @@ def _runs(profile: Profile, imagenet_model: str) -> Iterator[tuple[Shard, int]]:
         yield run("paper", profile.compared, network, threat, "paper"), 400
         yield run("least_visible", profile.compared, network, threat, "ssim"), 400
         if threat in LIBRARY_THREATS:
-            yield run("library", profile.library, network, threat, "paper", "library"), 50
+            yield run("library", profile.library, network, threat, "paper", "library"), LIBRARY_BATCH
         if threat in SCALED_THREATS:
             yield run("least_budget", profile.least_budget, network, threat, "scale"), 400
     for network, threat in product(CIFAR10_NETWORKS, CURVES):

@@ -9,6 +9,7 @@ from art_ext.threats.flow import grid_unit
 from report import captions
 from report.evidence import Evidence
 from report.exhibits import Section, TableExhibit
+from report.experiments.plan import LIBRARY_BATCH
 from report.wording import NETWORKS, count, digits, span
 
 
@@ -31,9 +32,8 @@ def section(evidence: Evidence) -> Section:
     )
     caption = (
         "art_ext's version of the optimiser of Jordan et al. beside their library, mister_ed, with the same "
-        "settings, on "
-        f"ResNet-32 networks and CIFAR-10 test images {span(records['image'])} as one batch. Cells read art_ext's / "
-        "the "
+        f"settings, on ResNet-32 networks and CIFAR-10 test images {span(records['image'])} in batches of "
+        f"{LIBRARY_BATCH}. Cells read art_ext's / the "
         "library's. Correct counts the images that are right when clean, and Broken those of them that the attack "
         "makes wrong. Medians are over the images that both break, and Ratio is the first over the second. "
         f"{captions.threats(affine=False)} {captions.SSIM} {captions.defended(evidence.retrained)} "
