@@ -208,6 +208,10 @@ def test_our_papers_optimiser_is_within_a_fifth_of_the_authors_library(evidence)
     assert (table["dissimilarity"] / table["library_dissimilarity"]).between(0.8, 1.2).all()
 
 
+def test_no_combination_is_louder_than_its_better_part_in_the_minimised_metric(evidence):
+    assert thesis.section(evidence).facts["gains"]["ratio"].min() > 1 / 1.05
+
+
 def test_autoattack_is_compared_image_by_image():
     # Its stored outcomes on these images are: survived, wrong, broken, broken, survived.
     ours = pd.DataFrame({"image": range(1000, 1005), "success": [True, True, False, False, False]})
