@@ -20,7 +20,7 @@ def lagrangian(
     y: np.ndarray,
     found: AttackResult,
     distance: Callable[[Tensor, Tensor], Tensor],
-    steps: int = 140,
+    steps: int,
 ) -> np.ndarray:
     """The quietest success on the way from each of `found`'s. Like ours, it must also hold in an 8-bit file."""
     network, device = peers.network(classifier), classifier.device
